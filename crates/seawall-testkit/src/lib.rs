@@ -1,0 +1,1 @@
+//! Starts the real servers that Seawall's tests and benchmarks run against.

@@ -1,0 +1,245 @@
+//! The connection to one node: its deadline, heartbeat, bypass and probes.
+//! Every network store is made of these.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{CALL_TIMEOUT, Context, Listener, StoreError, Time, Watch};
+
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+/// Longer than a call: it covers DNS, TLS and a handshake, and no reader waits for it.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How to reach one node.
+pub trait Dial: Send + Sync + 'static {
+    type Connection: Send + Sync + 'static;
+
+    /// Connects, and sends whatever the node pushes to `pushes`.
+    fn dial(
+        &self,
+        pushes: Pushes,
+    ) -> impl Future<Output = Result<Self::Connection, StoreError>> + Send;
+
+    /// Succeeds if the node still holds its keys, and every earlier push has been delivered.
+    fn heartbeat(
+        &self,
+        connection: &Self::Connection,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Whether reads on this connection are watched.
+    fn can_push(connection: &Self::Connection) -> bool;
+}
+
+/// Where one connection reports.
+#[derive(Clone)]
+pub struct Pushes {
+    listener: Arc<dyn Listener>,
+    watch: Arc<Mutex<Arc<Watch>>>,
+    ended: watch::Sender<Option<Ended>>,
+}
+
+#[derive(Clone)]
+struct Ended {
+    cause: StoreError,
+    /// A silent node is bypassed at once. After a reset, calls wait for one new attempt.
+    silent: bool,
+}
+
+impl Pushes {
+    pub fn changed(&self, key: &[u8]) {
+        self.listener.changed(key);
+    }
+
+    pub fn flushed(&self) {
+        {
+            let mut watch = self.watch.lock();
+            let next = Arc::new(watch.successor());
+            std::mem::replace(&mut *watch, next).revoke();
+        }
+        self.listener.flushed();
+    }
+
+    /// The connection is broken, or its node no longer holds our keys.
+    pub fn closed(&self, cause: StoreError) {
+        self.end(Ended { cause, silent: false });
+    }
+
+    fn end(&self, ended: Ended) {
+        self.ended.send_if_modified(|first| {
+            let is_first = first.is_none();
+            first.get_or_insert(ended);
+            is_first
+        });
+    }
+
+    fn has_ended(&self) -> bool {
+        self.ended.borrow().is_some()
+    }
+}
+
+/// One live connection.
+pub struct Session<D: Dial> {
+    pub connection: D::Connection,
+    pub pushes: Pushes,
+}
+
+impl<D: Dial> Session<D> {
+    /// The watch for a command that is about to be sent.
+    pub fn watch(&self) -> Option<Arc<Watch>> {
+        D::can_push(&self.connection).then(|| self.pushes.watch.lock().clone())
+    }
+
+    /// Gives `call` its deadline, and ends the session if the node doesn't answer.
+    pub async fn guard<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let Ok(result) = timeout(CALL_TIMEOUT, call).await else {
+            let cause = no_answer(CALL_TIMEOUT);
+            self.pushes.end(Ended { cause: cause.clone(), silent: true });
+            return Err(cause);
+        };
+        if let Err(cause @ StoreError::Unreachable(_)) = &result {
+            self.pushes.closed(cause.clone());
+        }
+        result
+    }
+}
+
+fn no_answer(limit: Duration) -> StoreError {
+    StoreError::Unreachable(format!("no answer within {limit:?}").into())
+}
+
+enum State<D: Dial> {
+    Dialing,
+    Up(Arc<Session<D>>),
+    Down(StoreError),
+}
+
+/// Keeps one node connected until it is dropped.
+pub struct Link<D: Dial> {
+    state: watch::Receiver<State<D>>,
+    task: AbortHandle,
+}
+
+impl<D: Dial> Link<D> {
+    /// Starts to connect. The receiver tells how the first attempt went.
+    pub fn open(
+        dial: D,
+        node: usize,
+        context: Context,
+    ) -> (Self, oneshot::Receiver<Result<(), StoreError>>) {
+        let (publish, state) = watch::channel(State::Dialing);
+        let (report, first) = oneshot::channel();
+        let task = tokio::spawn(supervise(dial, node, context, publish, report));
+        (Self { state, task: task.abort_handle() }, first)
+    }
+
+    /// The live connection, or an error at once while the node is bypassed.
+    pub async fn session(&self) -> Result<Arc<Session<D>>, StoreError> {
+        let settled = |state: &State<D>| match state {
+            State::Up(session) if !session.pushes.has_ended() => Some(Ok(session.clone())),
+            State::Down(cause) => Some(Err(cause.clone())),
+            _ => None,
+        };
+        if let Some(result) = settled(&self.state.borrow()) {
+            return result;
+        }
+        let patience = CALL_TIMEOUT / 5;
+        let mut state = self.state.clone();
+        let dialed = timeout(patience, state.wait_for(|state| settled(state).is_some())).await;
+        let result = dialed.ok().and_then(Result::ok).and_then(|state| settled(&state));
+        result.unwrap_or_else(|| Err(no_answer(patience)))
+    }
+
+    /// The live connection, if there is one now.
+    pub fn current(&self) -> Option<Arc<Session<D>>> {
+        match &*self.state.borrow() {
+            State::Up(session) => Some(session.clone()),
+            _ => None,
+        }
+    }
+}
+
+impl<D: Dial> Drop for Link<D> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn supervise<D: Dial>(
+    dial: D,
+    node: usize,
+    context: Context,
+    state: watch::Sender<State<D>>,
+    report: oneshot::Sender<Result<(), StoreError>>,
+) {
+    let mut report = Some(report);
+    loop {
+        let began = context.clock.now();
+        let dialed = connect(&dial, &context, began).await;
+        match &dialed {
+            Ok(session) => state.send_replace(State::Up(session.clone())),
+            Err(cause) => state.send_replace(State::Down(cause.clone())),
+        };
+        match (report.take(), &dialed) {
+            (Some(report), Ok(_)) => drop(report.send(Ok(()))),
+            (Some(report), Err(cause)) => {
+                context.listener.lost(node, cause);
+                drop(report.send(Err(cause.clone())));
+            }
+            (None, Ok(_)) => context.listener.restored(node),
+            (None, Err(_)) => {}
+        }
+        if let Ok(session) = dialed {
+            let ended = keep_alive(&dial, &session, &context).await;
+            context.listener.lost(node, &ended.cause);
+            let lasted = context.clock.now() - began >= PROBE_EVERY;
+            let redial = lasted && !ended.silent;
+            state.send_replace(if redial { State::Dialing } else { State::Down(ended.cause) });
+        }
+        context.clock.sleep_until(began + PROBE_EVERY).await;
+    }
+}
+
+async fn connect<D: Dial>(
+    dial: &D,
+    context: &Context,
+    began: Time,
+) -> Result<Arc<Session<D>>, StoreError> {
+    let pushes = Pushes {
+        listener: context.listener.clone(),
+        watch: Arc::new(Mutex::new(Arc::new(Watch::new(began + context.max_lag)))),
+        ended: watch::Sender::new(None),
+    };
+    let dialed = timeout(DIAL_TIMEOUT, dial.dial(pushes.clone())).await;
+    let connection = dialed.map_err(|_| no_answer(DIAL_TIMEOUT))??;
+    Ok(Arc::new(Session { connection, pushes }))
+}
+
+async fn keep_alive<D: Dial>(dial: &D, session: &Session<D>, context: &Context) -> Ended {
+    let heartbeats = async {
+        loop {
+            sleep((context.max_lag / 4).min(PROBE_EVERY)).await;
+            // The reply proves only that the pushes due when it was asked for have arrived.
+            let asked = context.clock.now();
+            match session.guard(dial.heartbeat(&session.connection)).await {
+                Ok(()) => session.pushes.watch.lock().extend(asked + context.max_lag),
+                Err(cause) => return session.pushes.closed(cause),
+            }
+        }
+    };
+    let mut ended = session.pushes.ended.subscribe();
+    tokio::select! {
+        biased;
+        _ = ended.wait_for(Option::is_some) => {}
+        () = heartbeats => {}
+    }
+    let ended = ended.borrow().clone();
+    ended.expect("both branches end the session")
+}

@@ -1,0 +1,163 @@
+//! The shared cache, reduced to three commands: read, compare-and-swap, and delete.
+//!
+//! A store knows nothing of leases, tags or filters; the engine builds them all from
+//! these commands. Every call is safe to cancel and ends within [`CALL_TIMEOUT`].
+//! Concurrent calls share round trips, and may take effect in any order.
+//!
+//! This module is public for Seawall's own tests only, and changes without notice.
+
+pub mod link;
+pub mod memory;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+pub use self::watch::Watch;
+pub use crate::clock::{Clock, Time};
+
+/// How long a call may take before its node is bypassed.
+pub const CALL_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// A record is told from every other by this many leading bytes.
+pub const STAMP_LEN: usize = 12;
+
+pub type Call<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+pub trait Store: Send + Sync + 'static {
+    fn read<'a>(&'a self, key: &'a str) -> Call<'a, Read>;
+
+    /// Applies `write` if the key holds `expected`, or holds nothing when that is `None`.
+    /// Gives `None`, having changed nothing, if it holds anything else.
+    fn swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a Version>,
+        write: Write,
+    ) -> Call<'a, Option<Written>>;
+
+    fn delete<'a>(&'a self, key: &'a str) -> Call<'a, ()>;
+
+    /// The node that holds `key` at present. A node keeps its number.
+    fn node_of(&self, key: &str) -> usize;
+
+    /// How coarse the store's clock is. A TTL must be a multiple of this, and the
+    /// record then lives for at most that TTL, and at most one tick less.
+    fn tick(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn status(&self) -> StoreStatus;
+}
+
+#[derive(Debug)]
+pub struct Read {
+    pub record: Option<Record>,
+    /// Present if the next change to the key will reach [`Listener::changed`].
+    pub watch: Option<Arc<Watch>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub bytes: Bytes,
+    /// The TTL that remains, to within a tick. If the record was written while the
+    /// read was under way, this can be wrong; a swap that expects `version` then
+    /// fails if the record has more life left than was reported.
+    pub left: Duration,
+    pub version: Version,
+}
+
+/// Names one record, for a swap. Rewriting a record with the same stamp keeps the
+/// versions that earlier swaps returned valid.
+#[derive(Clone, Debug)]
+pub struct Version {
+    /// The record's first [`STAMP_LEN`] bytes, or all of a shorter one.
+    pub stamp: Bytes,
+    /// The store's own note, such as a CAS number.
+    pub hint: Option<(u64, u64)>,
+}
+
+impl Version {
+    pub fn of(record: &[u8], hint: Option<(u64, u64)>) -> Self {
+        let stamp = Bytes::copy_from_slice(&record[..record.len().min(STAMP_LEN)]);
+        Self { stamp, hint }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// With `watch`, a store that can push watches the key from this write onwards.
+    Put {
+        bytes: Bytes,
+        ttl: Duration,
+        watch: bool,
+    },
+    Remove,
+}
+
+#[derive(Debug)]
+pub struct Written {
+    pub version: Version,
+    pub watch: Option<Arc<Watch>>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// No answer, or the node is bypassed. A write may still have been applied.
+    #[error("{0}")]
+    Unreachable(Arc<str>),
+    /// The node answered with an error, such as being out of memory.
+    #[error("{0}")]
+    Refused(Arc<str>),
+    /// A wrong URL, password or permission, which waiting won't mend.
+    #[error("{0}")]
+    Misconfigured(Arc<str>),
+}
+
+/// What the store is, and how it is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreStatus {
+    /// Such as `Redis Cluster`.
+    pub kind: &'static str,
+    /// Whether the store reports changes. If not, waiters poll and local copies live for `max_lag`.
+    pub pushes: bool,
+    /// The number of nodes that hold keys.
+    pub nodes: usize,
+    /// How many of them answer.
+    pub nodes_up: usize,
+}
+
+/// Hears what a store has to say. Calls are made in the connection's own task,
+/// before any later reply is delivered, and must not block.
+pub trait Listener: Send + Sync + 'static {
+    /// A watched key may have changed. It is not watched again until it is read again.
+    fn changed(&self, key: &[u8]);
+
+    /// Any key may have changed. The watches concerned are already revoked.
+    fn flushed(&self);
+
+    /// A node's connection or role is gone, and its latest writes may be too.
+    /// Called before any call reaches its successor.
+    fn lost(&self, node: usize, cause: &StoreError);
+
+    /// A node that was lost, or down at start-up, answers again.
+    fn restored(&self, node: usize);
+}
+
+/// What the engine gives a store.
+#[derive(Clone)]
+pub struct Context {
+    pub clock: Clock,
+    pub max_lag: Duration,
+    pub listener: Arc<dyn Listener>,
+}
+
+/// Opens the store at `url`. One that is down is connected to later; only
+/// [`StoreError::Misconfigured`] is returned. No error repeats a password.
+pub async fn connect(url: &str, _context: Context) -> Result<Arc<dyn Store>, StoreError> {
+    let scheme = url.split_once("://").map_or("", |(scheme, _)| scheme);
+    Err(StoreError::Misconfigured(format!("no store has the scheme {scheme:?}").into()))
+}
