@@ -1,0 +1,1 @@
+//! The verbs of the `seawall` binary, one to a module.
