@@ -1,1 +1,26 @@
 //! Starts the real servers that Seawall's tests and benchmarks run against.
+//!
+//! Each listens on a free loopback port, and stops when it is dropped.
+//! A server that is missing or won't start is a panic.
+
+mod certificates;
+mod cluster;
+mod link;
+mod memcached;
+mod port;
+mod process;
+mod redis;
+mod sentinel;
+mod twemproxy;
+mod wait;
+
+pub use self::certificates::Certificates;
+pub use self::cluster::Cluster;
+pub use self::link::Link;
+pub use self::memcached::Memcached;
+pub use self::port::free_port;
+pub use self::process::{Process, unprivileged};
+pub use self::redis::Redis;
+pub use self::sentinel::Sentinel;
+pub use self::twemproxy::Twemproxy;
+pub use self::wait::{PATIENCE, eventually};

@@ -1,0 +1,80 @@
+//! One Memcached server.
+
+use std::process::Command;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::{Process, free_port};
+
+pub struct Memcached {
+    port: u16,
+    command: Command,
+    process: Process,
+}
+
+impl Memcached {
+    pub async fn start() -> Self {
+        Self::with_flags(&[]).await
+    }
+
+    /// Adds to the command line, such as `["-m", "8"]`.
+    pub async fn with_flags(flags: &[&str]) -> Self {
+        let port = free_port();
+        let mut command = Command::new("memcached");
+        // `-u` is required of root, and ignored otherwise.
+        command.args(["-l", "127.0.0.1", "-u", "nobody", "-t", "1", "-m", "256", "-p"]);
+        command.arg(port.to_string()).args(flags);
+        let mut process = Process::spawn(&mut command);
+        process.await_port(port).await;
+        Self { port, command, process }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self) -> String {
+        Self::url_of(std::slice::from_ref(self))
+    }
+
+    /// The URL of a store that is spread over `servers`.
+    pub fn url_of(servers: &[Self]) -> String {
+        let addresses: Vec<_> = servers.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect();
+        format!("memcached://{}", addresses.join(","))
+    }
+
+    /// Sends one command, such as `flush_all`, and gives the whole reply.
+    pub async fn query(&self, command: &str) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        stream.write_all(format!("{command}\r\nquit\r\n").as_bytes()).await.unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).await.unwrap();
+        reply
+    }
+
+    /// One number from `stats`, such as `cmd_get`.
+    pub async fn stat(&self, name: &str) -> u64 {
+        let (stats, prefix) = (self.query("stats").await, format!("STAT {name} "));
+        stats.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).unwrap()
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Kills the server if it is running, and starts an empty one on the same port.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::spawn(&mut self.command);
+        self.process.await_port(self.port).await;
+    }
+
+    pub fn freeze(&self) {
+        self.process.freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.process.thaw();
+    }
+}
