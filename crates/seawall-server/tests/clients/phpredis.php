@@ -1,0 +1,42 @@
+<?php
+
+// phpredis with its default options. The arguments are the server's port and password.
+
+declare(strict_types=1);
+
+function same(mixed $actual, mixed $expected): void
+{
+    if ($actual !== $expected) {
+        throw new LogicException(var_export($actual, true) . ' is not ' . var_export($expected, true));
+    }
+}
+
+function open(string $method): Redis
+{
+    global $argv;
+    $redis = new Redis();
+    $redis->$method('127.0.0.1', (int) $argv[1]);
+    same($redis->auth($argv[2]), true);
+    return $redis;
+}
+
+foreach (['connect', 'pconnect', 'pconnect'] as $method) {
+    $redis = open($method);
+    same(json_decode($redis->get('product:1'))->name, 'Kettle');
+    same($redis->mget(['product:999', 'product:x']), [false, false]);
+    same($redis->multi()->del('product:1')->exists('product:1')->exec(), [1, 1]);
+    same($redis->pipeline()->get('product:999')->unlink('product:1')->exec(), [false, 1]);
+
+    // An error that phpredis took for a miss would be returned as false.
+    foreach (['nowhere' => 'NOROUTE', 'own:' . str_repeat('x', 5000) => 'INVALID'] as $key => $code) {
+        try {
+            same($redis->get($key), 'an exception');
+        } catch (RedisException $error) {
+            same(strtok($error->getMessage(), ' '), $code);
+        }
+    }
+    $ids[] = $redis->rawCommand('CLIENT', 'ID');
+    unset($redis, $error);
+}
+same($ids[1], $ids[2]);
+echo "ok\n";

@@ -1,0 +1,65 @@
+// Reads through Seawall with node-redis. Start the server as examples/shop.toml says, then:
+//
+//     cd examples/node && npm install && node shop.js
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { createClient } from "redis";
+
+const cache = await createClient({ url: `redis://127.0.0.1:${process.env.SEAWALL_PORT ?? 6479}` }).connect();
+
+/**
+ * Gives the key's value. However many processes miss it, one calls `load`.
+ * @param {string} key
+ * @param {() => Promise<string | null>} load
+ * @returns {Promise<string | null>}
+ */
+async function remember(key, load) {
+  /** @type {[string | null, string | null]} */
+  const [value, token] = await cache.sendCommand(["SW.LEASE", key]);
+  if (token === null) return value;
+  let fresh;
+  try {
+    fresh = await load();
+  } catch (error) {
+    await cache.sendCommand(["SW.FAIL", key, token]);
+    if (value === null) throw error;
+    return value; // stale, and better than an error
+  }
+  await cache.sendCommand(fresh === null ? ["SW.ABSENT", key, token] : ["SW.FILL", key, token, fresh]);
+  return fresh;
+}
+
+// Stands for a slow service of your own.
+const rates = new Map([["EUR", "0.92"]]);
+let serviceIsUp = true;
+
+/** @param {string} currency */
+function rate(currency) {
+  return remember(`rate:${currency}`, async () => {
+    if (!serviceIsUp) throw new Error("the rate service is down");
+    console.log(`loading ${currency}`);
+    return rates.get(currency) ?? null;
+  });
+}
+
+// A route: Seawall queries the database, and a row arrives as JSON.
+for (const id of [1, 999]) {
+  const row = await cache.get(`product:${id}`);
+  console.log(`product ${id}:`, row === null ? "none" : JSON.parse(row).name);
+}
+
+// Your own loader: two reads at once make one load.
+for (const value of await Promise.all([rate("EUR"), rate("EUR")])) console.log("rate:", value);
+
+// Write first, then invalidate. A product's row is no different: commit, then DEL product:1.
+rates.set("EUR", "0.95");
+await cache.del("rate:EUR");
+console.log("after the write:", await rate("EUR"));
+
+// An outage: an expired value is still served, and without one there is an error, never "none".
+serviceIsUp = false;
+await sleep(1100);
+console.log("in the outage:", await rate("EUR"));
+await rate("JPY").catch(() => console.log("never cached: unavailable"));
+await cache.del("rate:EUR");
+await cache.close();

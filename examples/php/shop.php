@@ -1,0 +1,72 @@
+<?php
+
+// Reads through Seawall with phpredis. Start the server as examples/shop.toml says, then:
+//
+//     php examples/php/shop.php
+
+declare(strict_types=1);
+
+/**
+ * Gives the key's value. However many processes miss it, one calls $load.
+ *
+ * @param callable(): ?string $load
+ */
+function remember(Redis $cache, string $key, callable $load): ?string
+{
+    // phpredis gives nil as false.
+    [$value, $token] = $cache->rawCommand('SW.LEASE', $key);
+    if ($token === false) {
+        return $value === false ? null : $value;
+    }
+    try {
+        $fresh = $load();
+    } catch (Throwable $error) {
+        $cache->rawCommand('SW.FAIL', $key, $token);
+        return $value === false ? throw $error : $value; // stale, and better than an error
+    }
+    $cache->rawCommand(...($fresh === null ? ['SW.ABSENT', $key, $token] : ['SW.FILL', $key, $token, $fresh]));
+    return $fresh;
+}
+
+$cache = new Redis();
+$cache->connect('127.0.0.1', (int) (getenv('SEAWALL_PORT') ?: 6479));
+
+// Stands for a slow service of your own.
+$rates = ['EUR' => '0.92'];
+$serviceIsUp = true;
+
+$rate = function (string $currency) use ($cache, &$rates, &$serviceIsUp): ?string {
+    return remember($cache, "rate:$currency", function () use ($currency, $rates, $serviceIsUp): ?string {
+        if (!$serviceIsUp) {
+            throw new RuntimeException('the rate service is down');
+        }
+        echo "loading $currency\n";
+        return $rates[$currency] ?? null;
+    });
+};
+
+// A route: Seawall queries the database, and a row arrives as JSON.
+foreach ([1, 999] as $id) {
+    $row = $cache->get("product:$id");
+    echo "product $id: ", $row === false ? 'none' : json_decode($row)->name, "\n";
+}
+
+// Your own loader: the second read doesn't load.
+echo "rate: {$rate('EUR')}\n";
+echo "rate: {$rate('EUR')}\n";
+
+// Write first, then invalidate. A product's row is no different: commit, then DEL product:1.
+$rates['EUR'] = '0.95';
+$cache->del('rate:EUR');
+echo "after the write: {$rate('EUR')}\n";
+
+// An outage: an expired value is still served, and without one there is an error, never "none".
+$serviceIsUp = false;
+usleep(1_100_000);
+echo "in the outage: {$rate('EUR')}\n";
+try {
+    $rate('JPY');
+} catch (RuntimeException | RedisException) { // our own load failed, or another caller's did
+    echo "never cached: unavailable\n";
+}
+$cache->del('rate:EUR');
