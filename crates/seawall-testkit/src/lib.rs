@@ -11,6 +11,7 @@ mod port;
 mod process;
 mod redis;
 mod sentinel;
+mod server;
 mod twemproxy;
 mod wait;
 
@@ -22,5 +23,6 @@ pub use self::port::free_port;
 pub use self::process::{Process, unprivileged};
 pub use self::redis::Redis;
 pub use self::sentinel::Sentinel;
+pub use self::server::Server;
 pub use self::twemproxy::Twemproxy;
 pub use self::wait::{PATIENCE, eventually};
