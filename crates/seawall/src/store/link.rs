@@ -13,11 +13,14 @@ use super::{CALL_TIMEOUT, Context, Listener, StoreError, Time, Watch};
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a call: it covers DNS, TLS and a handshake, and no reader waits for it.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to reach one node.
 pub trait Dial: Send + Sync + 'static {
     type Connection: Send + Sync + 'static;
+
+    /// Whether the connection gives its calls their deadlines, in place of [`Session::guard`].
+    const KEEPS_DEADLINES: bool = false;
 
     /// Connects, and sends whatever the node pushes to `pushes`.
     fn dial(
@@ -69,6 +72,22 @@ impl Pushes {
         self.end(Ended { cause, silent: false });
     }
 
+    /// The node has stopped answering.
+    pub fn silent(&self, cause: StoreError) {
+        self.end(Ended { cause, silent: true });
+    }
+
+    /// Waits for the session to end.
+    pub async fn ended(&self) {
+        let _ = self.ended.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Why the session ended.
+    pub fn cause(&self) -> StoreError {
+        let cause = self.ended.borrow().as_ref().map(|ended| ended.cause.clone());
+        cause.unwrap_or_else(|| StoreError::Unreachable("the connection was dropped".into()))
+    }
+
     fn end(&self, ended: Ended) {
         self.ended.send_if_modified(|first| {
             let is_first = first.is_none();
@@ -101,7 +120,7 @@ impl<D: Dial> Session<D> {
     ) -> Result<T, StoreError> {
         let Ok(result) = timeout(CALL_TIMEOUT, call).await else {
             let cause = no_answer(CALL_TIMEOUT);
-            self.pushes.end(Ended { cause: cause.clone(), silent: true });
+            self.pushes.silent(cause.clone());
             return Err(cause);
         };
         if let Err(cause @ StoreError::Unreachable(_)) = &result {
@@ -228,18 +247,18 @@ async fn keep_alive<D: Dial>(dial: &D, session: &Session<D>, context: &Context) 
             sleep((context.max_lag / 4).min(PROBE_EVERY)).await;
             // The reply proves only that the pushes due when it was asked for have arrived.
             let asked = context.clock.now();
-            match session.guard(dial.heartbeat(&session.connection)).await {
+            let beat = dial.heartbeat(&session.connection);
+            match if D::KEEPS_DEADLINES { beat.await } else { session.guard(beat).await } {
                 Ok(()) => session.pushes.watch.lock().extend(asked + context.max_lag),
                 Err(cause) => return session.pushes.closed(cause),
             }
         }
     };
-    let mut ended = session.pushes.ended.subscribe();
     tokio::select! {
         biased;
-        _ = ended.wait_for(Option::is_some) => {}
+        () = session.pushes.ended() => {}
         () = heartbeats => {}
     }
-    let ended = ended.borrow().clone();
+    let ended = session.pushes.ended.borrow().clone();
     ended.expect("both branches end the session")
 }

@@ -1,13 +1,20 @@
 //! The shared cache, reduced to three commands: read, compare-and-swap, and delete.
 //!
 //! A store knows nothing of leases, tags or filters; the engine builds them all from
-//! these commands. Every call is safe to cancel and ends within [`CALL_TIMEOUT`].
+//! these commands. Every call is safe to cancel, and ends within [`CALL_TIMEOUT`] of being
+//! sent, not counting the time that large values take to travel.
 //! Concurrent calls share round trips, and may take effect in any order.
 //!
 //! This module is public for Seawall's own tests only, and changes without notice.
 
 pub mod link;
+#[cfg(feature = "memcached")]
+pub mod memcached;
 pub mod memory;
+#[cfg(any(feature = "redis", feature = "memcached"))]
+mod net;
+#[cfg(feature = "redis")]
+mod redis;
 mod watch;
 
 use std::sync::Arc;
@@ -157,7 +164,35 @@ pub struct Context {
 
 /// Opens the store at `url`. One that is down is connected to later; only
 /// [`StoreError::Misconfigured`] is returned. No error repeats a password.
-pub async fn connect(url: &str, _context: Context) -> Result<Arc<dyn Store>, StoreError> {
-    let scheme = url.split_once("://").map_or("", |(scheme, _)| scheme);
-    Err(StoreError::Misconfigured(format!("no store has the scheme {scheme:?}").into()))
+pub async fn connect(url: &str, context: Context) -> Result<Arc<dyn Store>, StoreError> {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
+    let scheme = scheme.to_ascii_lowercase();
+    let (family, layout) = scheme.split_once('+').unwrap_or((&scheme, ""));
+    match (family, layout) {
+        #[cfg(feature = "redis")]
+        ("redis" | "rediss", "" | "cluster" | "sentinel") => {
+            redis::connect(layout, family == "rediss", rest, context).await
+        }
+        #[cfg(not(feature = "redis"))]
+        ("redis" | "rediss", _) => Err(needs_feature("redis")),
+        #[cfg(feature = "memcached")]
+        ("memcached", "") => memcached::connect(rest, context).await,
+        #[cfg(not(feature = "memcached"))]
+        ("memcached", "") => Err(needs_feature("memcached")),
+        _ => {
+            // Unused in a build with no network store.
+            let _ = (rest, context);
+            Err(StoreError::Misconfigured(
+                "the store's URL must begin with redis://, redis+cluster://, redis+sentinel:// \
+                 (for TLS, rediss in place of redis) or memcached://"
+                    .into(),
+            ))
+        }
+    }
+}
+
+#[cfg(not(all(feature = "tls", feature = "memcached")))]
+fn needs_feature(name: &str) -> StoreError {
+    let remedy = format!("add {name:?} to seawall's features in Cargo.toml");
+    StoreError::Misconfigured(format!("this build can't open the store's URL; {remedy}").into())
 }

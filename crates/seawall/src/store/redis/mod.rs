@@ -1,0 +1,135 @@
+//! The Redis store: one server, a proxy, a primary that sentinels watch, or a cluster.
+
+mod cluster;
+mod commands;
+mod connection;
+mod handshake;
+mod node;
+mod sentinel;
+mod settings;
+mod shards;
+mod slots;
+mod transport;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures_util::FutureExt;
+
+use self::cluster::Cluster;
+use self::commands::{Failure, Path, Target};
+use self::node::{Locator, Node, Shared};
+use self::sentinel::Sentinels;
+use self::settings::{Layout, Mode, Settings};
+use super::link::Link;
+use super::net::settle;
+use super::{Call, Context, Read, Store, StoreError, StoreStatus, Version, Write, Written};
+
+struct RedisStore {
+    kind: &'static str,
+    shared: Arc<Shared>,
+    nodes: Nodes,
+}
+
+enum Nodes {
+    One(Link<Node>),
+    Cluster(Arc<Cluster>),
+}
+
+/// `layout` is what follows `+` in the scheme, and `text` what follows `://`.
+pub async fn connect(
+    layout: &str,
+    tls: bool,
+    text: &str,
+    context: Context,
+) -> Result<Arc<dyn Store>, StoreError> {
+    let (mode, kind) = match layout {
+        "cluster" => (Mode::Cluster, "Redis Cluster"),
+        "sentinel" => (Mode::Sentinel, "Redis Sentinel"),
+        _ => (Mode::Standalone, "Redis"),
+    };
+    let Settings { login, layout } = Settings::parse(mode, tls, text).await?;
+    let shared = Arc::new(Shared { login, tracking: true.into() });
+    let one = async |locator| {
+        let node = Node { shared: shared.clone(), locator };
+        let (link, attempt) = Link::open(node, 0, context.clone());
+        settle([attempt]).await.map(|()| Nodes::One(link))
+    };
+    let nodes = match layout {
+        Layout::Standalone(address) => one(Locator::Known(Arc::new(address.into()))).await?,
+        Layout::Sentinel { sentinels, login, name } => {
+            let sentinels = Sentinels::connect(sentinels, login, name, &context).await?;
+            one(Locator::Sentinels(sentinels)).await?
+        }
+        Layout::Cluster { seeds } => {
+            Nodes::Cluster(Cluster::connect(seeds, shared.clone(), context.clone()).await?)
+        }
+    };
+    Ok(Arc::new(RedisStore { kind, shared, nodes }))
+}
+
+impl RedisStore {
+    fn run<'a, T: Send + 'a, F>(
+        &'a self,
+        key: &'a str,
+        call: impl Fn(Target) -> F + Send + Sync + 'a,
+    ) -> Call<'a, T>
+    where
+        F: Future<Output = Result<T, Failure>> + Send + 'a,
+    {
+        let link = match &self.nodes {
+            Nodes::One(link) => link,
+            Nodes::Cluster(cluster) => return cluster.run(key, call).boxed(),
+        };
+        async move {
+            let target = Target { session: link.session().await?, path: Path::Whole };
+            call(target).await.map_err(|failure| match failure {
+                Failure::Store(error) => error,
+                _ => StoreError::Misconfigured(
+                    "the store redirects as a cluster does; begin its URL with redis+cluster://"
+                        .into(),
+                ),
+            })
+        }
+        .boxed()
+    }
+}
+
+impl Store for RedisStore {
+    fn read<'a>(&'a self, key: &'a str) -> Call<'a, Read> {
+        self.run(key, move |target| target.read(key))
+    }
+
+    fn swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a Version>,
+        write: Write,
+    ) -> Call<'a, Option<Written>> {
+        self.run(key, move |target| target.swap(key, expected, write.clone()))
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> Call<'a, ()> {
+        self.run(key, move |target| target.delete(key))
+    }
+
+    fn node_of(&self, key: &str) -> usize {
+        match &self.nodes {
+            Nodes::One(_) => 0,
+            Nodes::Cluster(cluster) => cluster.routes.load().owner(key).map_or(0, |it| it.number),
+        }
+    }
+
+    fn status(&self) -> StoreStatus {
+        let up = |link: &Link<Node>| usize::from(link.current().is_some());
+        let (nodes, nodes_up) = match &self.nodes {
+            Nodes::One(link) => (1, up(link)),
+            Nodes::Cluster(cluster) => {
+                let primaries = &cluster.routes.load().primaries;
+                (primaries.len(), primaries.iter().map(|shard| up(&shard.link)).sum())
+            }
+        };
+        let pushes = self.shared.tracking.load(Ordering::Relaxed);
+        StoreStatus { kind: self.kind, pushes, nodes, nodes_up }
+    }
+}

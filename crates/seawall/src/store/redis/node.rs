@@ -1,0 +1,101 @@
+//! How a link finds a primary, and checks that it still is one.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use redis::{FromRedisValue, Value, cmd};
+
+use super::connection::Connection;
+use super::handshake::{Handshake, field, hello};
+use super::sentinel::Sentinels;
+use super::settings::{Login, Mode};
+use crate::store::StoreError;
+use crate::store::link::{Dial, Pushes};
+use crate::store::net::Address;
+
+/// What all the nodes of one store have in common.
+pub struct Shared {
+    pub login: Login,
+    /// Whether the latest connection could track.
+    pub tracking: AtomicBool,
+}
+
+pub struct Node {
+    pub shared: Arc<Shared>,
+    pub locator: Locator,
+}
+
+pub enum Locator {
+    /// From the URL, or from a cluster's slot map, which may change it.
+    Known(Arc<Mutex<Address>>),
+    Sentinels(Sentinels),
+}
+
+impl Locator {
+    async fn primary(&self) -> Result<Address, StoreError> {
+        match self {
+            Self::Known(address) => Ok(address.lock().clone()),
+            Self::Sentinels(sentinels) => sentinels.primary().await,
+        }
+    }
+}
+
+impl Dial for Node {
+    type Connection = Connection;
+
+    const KEEPS_DEADLINES: bool = true;
+
+    async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
+        let address = self.locator.primary().await?;
+        let handshake = Handshake::perform(&address, &self.shared.login, Some(&pushes)).await?;
+        let connection = Connection::start(handshake, pushes);
+        self.heartbeat(&connection).await?;
+        self.shared.tracking.store(connection.abilities.tracking, Ordering::Relaxed);
+        Ok(connection)
+    }
+
+    async fn heartbeat(&self, connection: &Connection) -> Result<(), StoreError> {
+        let (primary, ()) = tokio::try_join!(self.locator.primary(), self.check_role(connection))?;
+        if primary != connection.address {
+            return Err(succeeded(&connection.address, &primary));
+        }
+        Ok(())
+    }
+
+    fn can_push(connection: &Connection) -> bool {
+        connection.abilities.tracking
+    }
+}
+
+pub fn succeeded(old: &Address, new: &Address) -> StoreError {
+    old.unreachable(format_args!("{new} has taken over from it"))
+}
+
+impl Node {
+    async fn check_role(&self, connection: &Connection) -> Result<(), StoreError> {
+        let address = &connection.address;
+        if !connection.abilities.resp3 {
+            return connection.ask(cmd("PING")).await.map(drop);
+        }
+        // Unlike `HELLO`, `PING` fails while the server is loading.
+        let second = match self.shared.login.mode {
+            Mode::Cluster => cmd("CLUSTER").arg("INFO").take(),
+            _ => cmd("PING"),
+        };
+        let [greeting, state] = connection.send(vec![hello(), second]).await?;
+        if field(&greeting, "role").is_some_and(|role| role != "master") {
+            return Err(address.unreachable("it is a replica, and the store must be a primary"));
+        }
+        match state {
+            Value::ServerError(error) if error.code() == "LOADING" => {
+                Err(address.unreachable("it is loading its data"))
+            }
+            // A primary that is cut off from its cluster hears of no more writes.
+            _ if String::from_redis_value(state).is_ok_and(|it| it.contains("state:fail")) => {
+                Err(address.unreachable("it says that the cluster is down"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Asks the sentinels which server is the primary.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{FromRedisValue, Value, cmd};
+
+use super::connection::Connection;
+use super::handshake::Handshake;
+use super::settings::Login;
+use crate::store::link::{Dial, Link, Pushes};
+use crate::store::net::{Address, settle};
+use crate::store::{Context, Listener, StoreError};
+
+pub struct Sentinels {
+    links: Vec<Link<Sentinel>>,
+    name: String,
+}
+
+impl Sentinels {
+    pub async fn connect(
+        addresses: Vec<Address>,
+        login: Login,
+        name: String,
+        context: &Context,
+    ) -> Result<Self, StoreError> {
+        let context = Context { listener: Arc::new(Unheard), ..context.clone() };
+        let open = |address| {
+            let sentinel = Sentinel { address, login: login.clone(), name: name.clone() };
+            Link::open(sentinel, 0, context.clone())
+        };
+        let (links, attempts): (_, Vec<_>) = addresses.into_iter().map(open).unzip();
+        settle(attempts).await?;
+        Ok(Self { links, name })
+    }
+
+    /// The server that at least half of the sentinels name. One sentinel's word won't do:
+    /// it may be cut off together with the old primary, and know nothing of the failover.
+    pub async fn primary(&self) -> Result<Address, StoreError> {
+        let ask = async |link: &Link<Sentinel>| {
+            named_primary(&link.session().await?.connection, &self.name).await
+        };
+        let mut answers = FuturesUnordered::new();
+        for link in &self.links {
+            answers.push(ask(link));
+        }
+        let mut votes = Vec::new();
+        let mut trouble = "they disagree".to_owned();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(primary) => {
+                    let count = 1 + votes.iter().filter(|vote| **vote == primary).count();
+                    if 2 * count >= self.links.len() {
+                        return Ok(primary);
+                    }
+                    votes.push(primary);
+                }
+                Err(error) => trouble = error.to_string(),
+            }
+        }
+        Err(StoreError::Unreachable(format!("too few sentinels name a primary: {trouble}").into()))
+    }
+}
+
+async fn named_primary(sentinel: &Connection, name: &str) -> Result<Address, StoreError> {
+    let address = &sentinel.address;
+    match sentinel.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take()).await? {
+        Value::Nil => Err(address.misconfigured(
+            "it watches no primary of the name in the store's URL; SENTINEL MASTERS lists them",
+        )),
+        reply => match FromRedisValue::from_redis_value(reply) {
+            Ok((host, port)) => Ok(Address { host, port }),
+            Err(error) => Err(address.unreachable(error)),
+        },
+    }
+}
+
+struct Sentinel {
+    address: Address,
+    login: Login,
+    name: String,
+}
+
+impl Dial for Sentinel {
+    type Connection = Connection;
+
+    const KEEPS_DEADLINES: bool = true;
+
+    async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
+        let handshake = Handshake::perform(&self.address, &self.login, None).await?;
+        let connection = Connection::start(handshake, pushes);
+        named_primary(&connection, &self.name).await?;
+        Ok(connection)
+    }
+
+    /// The primary's own heartbeat already asks every sentinel.
+    async fn heartbeat(&self, _: &Connection) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn can_push(_: &Connection) -> bool {
+        false
+    }
+}
+
+/// A sentinel holds no keys, so its coming and going is nothing to the engine.
+struct Unheard;
+
+impl Listener for Unheard {
+    fn changed(&self, _: &[u8]) {}
+    fn flushed(&self) {}
+    fn lost(&self, _: usize, _: &StoreError) {}
+    fn restored(&self, _: usize) {}
+}
