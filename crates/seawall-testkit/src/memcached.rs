@@ -23,7 +23,9 @@ impl Memcached {
         let port = free_port();
         let mut command = Command::new("memcached");
         // `-u` is required of root, and ignored otherwise.
-        command.args(["-l", "127.0.0.1", "-u", "nobody", "-t", "1", "-m", "256", "-p"]);
+        command.args(["-l", "127.0.0.1", "-u", "nobody", "-t", "1", "-m", "256"]);
+        // The crawler would otherwise be busy now and then when a test wants a dump.
+        command.args(["-o", "no_lru_maintainer", "-p"]);
         command.arg(port.to_string()).args(flags);
         let mut process = Process::spawn(&mut command);
         process.await_port(port).await;
@@ -51,6 +53,17 @@ impl Memcached {
         let mut reply = String::new();
         stream.read_to_string(&mut reply).await.unwrap();
         reply
+    }
+
+    /// A line for each item, which begins with `key=` and its escaped key.
+    pub async fn dump(&self) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        stream.write_all(b"lru_crawler metadump hash\r\n").await.unwrap();
+        let mut reply = Vec::new();
+        while !reply.ends_with(b"END\r\n") {
+            assert_ne!(stream.read_buf(&mut reply).await.unwrap(), 0);
+        }
+        String::from_utf8(reply).unwrap()
     }
 
     /// One number from `stats`, such as `cmd_get`.

@@ -33,6 +33,11 @@ impl Redis {
         Self::launch(config, Some(certificates), &[]).await
     }
 
+    /// A sentinel, which `config` tells what to monitor.
+    pub async fn sentinel(config: &str, tls: Option<&Certificates>) -> Self {
+        Self::launch(config, tls, &["--sentinel"]).await
+    }
+
     pub(crate) async fn launch(config: &str, tls: Option<&Certificates>, flags: &[&str]) -> Self {
         let port = free_port();
         let tls_port = tls.map(|_| free_port());

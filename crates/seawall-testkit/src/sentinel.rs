@@ -34,7 +34,7 @@ impl Sentinel {
              sentinel down-after-milliseconds main 2000\n\
              sentinel failover-timeout main 5000\n{watcher}"
         );
-        let sentinel = Redis::launch(&config, tls, &["--sentinel"]).await;
+        let sentinel = Redis::sentinel(&config, tls).await;
         eventually("the sentinel knows the replica", async || {
             let replicas: Vec<HashMap<String, String>> =
                 sentinel.query(&["SENTINEL", "REPLICAS", "main"]).await;

@@ -205,7 +205,6 @@ fn has_lost_role(error: &ServerError) -> bool {
     match error.code() {
         "READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" => true,
         // Redis 6 wraps an error that a script meets.
-        "ERR" => error.details().is_some_and(|details| details.contains("-READONLY")),
-        _ => false,
+        _ => error.details().is_some_and(|details| details.contains(": -READONLY ")),
     }
 }

@@ -128,9 +128,10 @@ fn share_out(mut replies: Vec<Value>, shapes: &[Option<usize>]) -> Vec<[Value; 2
         None => {
             [replies.next().unwrap_or_default(), values.next().unwrap_or_else(|| failure.clone())]
         }
-        Some(count) => {
-            replies.by_ref().take(count).fold([Value::Nil, Value::Nil], |[_, last], next| [last, next])
-        }
+        Some(count) => replies
+            .by_ref()
+            .take(count)
+            .fold([Value::Nil, Value::Nil], |[_, last], next| [last, next]),
     };
     shapes.iter().map(reply).collect()
 }

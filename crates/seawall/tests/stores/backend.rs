@@ -1,0 +1,168 @@
+//! Each kind of store, behind one face.
+
+use std::slice;
+
+use seawall_testkit::{Certificates, Cluster, Memcached, Redis, Sentinel, Twemproxy};
+
+pub struct Backend {
+    pub url: String,
+    pub pushes: bool,
+    pub nodes: usize,
+    servers: Servers,
+}
+
+enum Servers {
+    Redis(Redis),
+    Cluster(Cluster),
+    Sentinel(Box<Sentinel>),
+    Twemproxy(Box<Twemproxy>),
+    Memcached(Vec<Memcached>),
+}
+
+impl Backend {
+    pub async fn redis() -> Self {
+        let redis = Redis::start().await;
+        Self { url: redis.url(), pushes: true, nodes: 1, servers: Servers::Redis(redis) }
+    }
+
+    pub async fn redis_over_tls(certificates: &Certificates) -> Self {
+        let redis = Redis::with_tls(certificates, "requirepass secret").await;
+        let url = format!("rediss://:secret@localhost:{}", redis.tls_port());
+        Self { url, pushes: true, nodes: 1, servers: Servers::Redis(redis) }
+    }
+
+    pub async fn redis_without_client() -> Self {
+        let redis = Redis::with_config("user app on >secret ~* +@all -client").await;
+        let url = redis.url().replace("//", "//app:secret@");
+        Self { url, pushes: false, nodes: 1, servers: Servers::Redis(redis) }
+    }
+
+    pub async fn cluster() -> Self {
+        let cluster = Cluster::start().await;
+        Self { url: cluster.url(), pushes: true, nodes: 3, servers: Servers::Cluster(cluster) }
+    }
+
+    pub async fn sentinel() -> Self {
+        let sentinel = Box::new(Sentinel::start().await);
+        Self { url: sentinel.url(), pushes: true, nodes: 1, servers: Servers::Sentinel(sentinel) }
+    }
+
+    pub async fn twemproxy() -> Self {
+        let proxy = Box::new(Twemproxy::start().await);
+        Self { url: proxy.url(), pushes: false, nodes: 1, servers: Servers::Twemproxy(proxy) }
+    }
+
+    pub async fn memcached(nodes: usize) -> Self {
+        let mut servers = Vec::new();
+        for _ in 0..nodes {
+            servers.push(Memcached::start().await);
+        }
+        let url = Memcached::url_of(&servers);
+        Self { url, pushes: false, nodes, servers: Servers::Memcached(servers) }
+    }
+
+    /// The Redis servers that hold keys.
+    fn primaries(&self) -> &[Redis] {
+        match &self.servers {
+            Servers::Redis(redis) => slice::from_ref(redis),
+            Servers::Cluster(cluster) => &cluster.nodes,
+            Servers::Sentinel(sentinel) => slice::from_ref(&sentinel.primary),
+            Servers::Twemproxy(proxy) => &proxy.backends,
+            Servers::Memcached(_) => &[],
+        }
+    }
+
+    fn memcacheds(&self) -> &[Memcached] {
+        if let Servers::Memcached(servers) = &self.servers { servers } else { &[] }
+    }
+
+    /// The port of a store that has only one.
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    /// Deletes a key as any other client would.
+    pub async fn delete(&self, key: &str) {
+        for redis in self.primaries() {
+            // A cluster's other nodes answer MOVED.
+            let _ = redis.try_query::<()>(&["DEL", key]).await;
+        }
+        for memcached in self.memcacheds() {
+            memcached.query(&format!("delete {key}")).await;
+        }
+    }
+
+    pub fn freeze(&self) {
+        self.primaries().iter().for_each(Redis::freeze);
+        self.memcacheds().iter().for_each(Memcached::freeze);
+    }
+
+    pub fn thaw(&self) {
+        self.primaries().iter().for_each(Redis::thaw);
+        self.memcacheds().iter().for_each(Memcached::thaw);
+    }
+
+    /// Kills the store's only server.
+    pub fn kill(&mut self) {
+        match &mut self.servers {
+            Servers::Redis(redis) => redis.kill(),
+            Servers::Memcached(servers) => servers[0].kill(),
+            _ => panic!("this store has several servers"),
+        }
+    }
+
+    pub async fn restart(&mut self) {
+        match &mut self.servers {
+            Servers::Redis(redis) => redis.restart().await,
+            Servers::Memcached(servers) => servers[0].restart().await,
+            _ => panic!("this store has several servers"),
+        }
+    }
+}
+
+/// Runs the named async functions at once on one store, and names those that fail.
+/// They mostly wait, and a store takes seconds to start.
+macro_rules! run_together {
+    ($argument:expr; $($case:ident),+ $(,)?) => {{
+        use futures_util::FutureExt;
+        let cases = [$(
+            std::panic::AssertUnwindSafe($case($argument))
+                .catch_unwind()
+                .map(|outcome| outcome.err().map(|_| stringify!($case)))
+                .boxed_local()
+        ),+];
+        let failed = Vec::from_iter(futures_util::future::join_all(cases).await.into_iter().flatten());
+        assert!(failed.is_empty(), "failed: {failed:?}");
+    }};
+}
+pub(crate) use run_together;
+
+/// A test for each network store, which passes its [`Backend`] to `$suite`.
+macro_rules! on_every_store {
+    ($suite:path) => {
+        $crate::backend::on_every_store! { $suite:
+            on_redis => redis(),
+            on_redis_with_client_denied => redis_without_client(),
+            on_cluster => cluster(),
+            on_sentinel => sentinel(),
+            on_twemproxy => twemproxy(),
+            on_one_memcached => memcached(1),
+            on_three_memcacheds => memcached(3),
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
+        async fn on_redis_over_tls() {
+            let test = concat!(module_path!(), "::on_redis_over_tls");
+            if let Some(certificates) = $crate::tls::trusted_certificates(test) {
+                $suite($crate::backend::Backend::redis_over_tls(&certificates).await).await;
+            }
+        }
+    };
+    ($suite:path: $($test:ident => $start:ident($($argument:expr)?),)+) => {$(
+        #[tokio::test(flavor = "multi_thread")]
+        async fn $test() {
+            $suite($crate::backend::Backend::$start($($argument)?).await).await;
+        }
+    )+};
+}
+pub(crate) use on_every_store;
