@@ -5,21 +5,30 @@
 
 mod certificates;
 mod cluster;
+mod http_origin;
 mod link;
+mod mariadb;
 mod memcached;
+mod pgbouncer;
 mod port;
+mod postgres;
 mod process;
 mod redis;
 mod sentinel;
 mod server;
+mod setup;
 mod twemproxy;
 mod wait;
 
 pub use self::certificates::Certificates;
 pub use self::cluster::Cluster;
+pub use self::http_origin::HttpOrigin;
 pub use self::link::Link;
+pub use self::mariadb::MariaDb;
 pub use self::memcached::Memcached;
+pub use self::pgbouncer::PgBouncer;
 pub use self::port::free_port;
+pub use self::postgres::Postgres;
 pub use self::process::{Process, unprivileged};
 pub use self::redis::Redis;
 pub use self::sentinel::Sentinel;

@@ -1,0 +1,144 @@
+//! PostgreSQL, in a directory of its own.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use crate::{Certificates, Process, eventually, free_port, unprivileged};
+
+/// A server whose superuser is `postgres`, with the password [`Postgres::PASSWORD`].
+pub struct Postgres {
+    process: Process,
+    port: u16,
+    directory: TempDir,
+}
+
+impl Postgres {
+    pub const PASSWORD: &str = "sesame";
+
+    pub async fn start() -> Self {
+        Self::launch(None).await
+    }
+
+    /// Accepts connections with TLS and without.
+    pub async fn with_tls(certificates: &Certificates) -> Self {
+        Self::launch(Some(certificates)).await
+    }
+
+    async fn launch(certificates: Option<&Certificates>) -> Self {
+        let (directory, port) = (TempDir::new().unwrap(), free_port());
+        let folder = directory.path();
+        fs::write(folder.join("password"), Self::PASSWORD).unwrap();
+        let mut settings = format!(
+            "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n"
+        );
+        // Memory that is mapped, not named, doesn't outlive a killed server.
+        settings += "fsync = off\ndynamic_shared_memory_type = mmap\nmax_connections = 200\n";
+        if let Some(certificates) = certificates {
+            fs::copy(&certificates.cert, folder.join("cert.pem")).unwrap();
+            fs::copy(&certificates.key, folder.join("key.pem")).unwrap();
+            fs::set_permissions(folder.join("key.pem"), fs::Permissions::from_mode(0o600)).unwrap();
+            settings += "ssl = on\nssl_cert_file = '../cert.pem'\nssl_key_file = '../key.pem'\n";
+        }
+        let mut initdb = Command::new(program("initdb"));
+        initdb.args(["-D", "data", "-U", "postgres", "--pwfile=password", "-A", "scram-sha-256"]);
+        initdb.args(["-E", "UTF8", "--locale=C", "--no-sync"]).env("TZ", "UTC");
+        Process::spawn(unprivileged(&mut initdb, folder)).succeed().await;
+        fs::write(folder.join("data/postgresql.auto.conf"), settings).unwrap();
+
+        let mut server = Self { process: spawn(folder), port, directory };
+        server.await_ready().await;
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://postgres:{}@127.0.0.1:{}/postgres", Self::PASSWORD, self.port)
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        &mut self.process
+    }
+
+    /// A new connection, as the superuser.
+    pub async fn client(&self) -> Client {
+        let (client, socket) = tokio_postgres::connect(&self.url(), NoTls).await.unwrap();
+        tokio::spawn(socket);
+        client
+    }
+
+    /// Runs statements, and gives the first column of their rows. NULL is empty.
+    pub async fn run(&self, sql: &str) -> Vec<String> {
+        let messages = self
+            .client()
+            .await
+            .simple_query(sql)
+            .await
+            .unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+        let first = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default().to_owned()),
+            _ => None,
+        };
+        messages.into_iter().filter_map(first).collect()
+    }
+
+    /// Ends every connection and stops, keeping the data.
+    pub async fn stop(&mut self) {
+        if self.process.exit_status().is_none() {
+            self.process.signal("INT");
+            eventually("PostgreSQL stops", async || self.process.exit_status().is_some()).await;
+        }
+    }
+
+    /// Starts again on the same port and data, stopping first if it runs.
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        self.process = spawn(self.directory.path());
+        self.await_ready().await;
+    }
+
+    async fn await_ready(&mut self) {
+        self.process.await_port(self.port).await;
+        eventually("PostgreSQL lets us in", async || {
+            tokio_postgres::connect(&self.url(), NoTls).await.is_ok()
+        })
+        .await;
+    }
+}
+
+impl Drop for Postgres {
+    /// Its children leave the process group, and a kill would leak its shared memory; so it is asked to quit.
+    fn drop(&mut self) {
+        if self.process.exit_status().is_none() {
+            self.process.thaw();
+            self.process.signal("QUIT");
+            for _ in 0..200 {
+                if self.process.exit_status().is_some() {
+                    break;
+                }
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
+    }
+}
+
+fn spawn(folder: &Path) -> Process {
+    Process::spawn(unprivileged(Command::new(program("postgres")).args(["-D", "data"]), folder))
+}
+
+/// Debian keeps the server's programs off the path, in a folder for each version.
+fn program(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
+}
