@@ -14,7 +14,9 @@ pub(crate) const LONGEST: Duration = Duration::from_secs(5 * 365 * 24 * 3600);
 pub struct Time(u64);
 
 impl Time {
+    /// Before any reading.
     pub const ZERO: Self = Self(0);
+    /// After any reading.
     pub const NEVER: Self = Self(u64::MAX);
 }
 
@@ -88,6 +90,7 @@ impl Clock {
         Self { start: Instant::now(), coarse_start }
     }
 
+    /// The precise reading.
     pub fn now(&self) -> Time {
         Time::ZERO + HEAD_START + self.start.elapsed()
     }

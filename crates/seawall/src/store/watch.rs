@@ -1,5 +1,7 @@
 //! How long silence from a store means that nothing has changed.
 
+use std::sync::Arc;
+
 use crate::clock::{AtomicTime, Time};
 
 /// One connection's word that it will report changes. Each heartbeat extends it.
@@ -32,6 +34,10 @@ impl Watch {
     #[inline]
     pub fn holds_at(&self, time: Time) -> bool {
         time < self.until.get()
+    }
+
+    pub fn same(a: Option<&Arc<Self>>, b: Option<&Arc<Self>>) -> bool {
+        a.map(Arc::as_ptr) == b.map(Arc::as_ptr)
     }
 
     pub fn is_revoked(&self) -> bool {

@@ -1,0 +1,131 @@
+//! Events that an operator should hear of, logged and broadcast at a bounded rate.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use crate::Error;
+
+const QUIET_FOR: Duration = Duration::from_secs(1);
+
+/// Something that an operator should know. [`Stats`](crate::Stats) counts every
+/// occurrence; at most one event a second is sent for each kind and subject.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields' names say what they are")]
+pub enum Event {
+    /// A load that callers were waiting for failed.
+    LoadFailed { cache: String, key: String, error: Error },
+    /// A refresh failed. The old value is served for as long as the cache's options allow.
+    RefreshFailed { cache: String, key: String, error: Error },
+    /// An origin is failing, and loads are refused until a probe succeeds.
+    BreakerOpened { origin: String },
+    /// A probe succeeded.
+    BreakerClosed { origin: String },
+    /// A node of the store doesn't answer, and is bypassed.
+    StoreLost { node: usize, cause: String },
+    /// That node answers again.
+    StoreRestored { node: usize },
+    /// The store answers but refuses writes, as when it is out of memory.
+    StoreRefused { cause: String },
+    /// More invalidations were waiting than can be kept, so the cache is cleared instead.
+    InvalidationsOverflowed { cache: String },
+    /// The filter rejected a key that exists: its row was inserted without an invalidation.
+    FilterMissedRow { cache: String, key: String },
+    /// The filter couldn't be built. It rejects nothing that it isn't sure of.
+    FilterFailed { cache: String, cause: String },
+    /// A load went ahead without a Redlock majority.
+    RedlockSkipped { cause: &'static str },
+}
+
+impl Event {
+    /// A short, stable name, fit for a metric's label.
+    pub fn kind(&self) -> &'static str {
+        self.identity().0
+    }
+
+    fn identity(&self) -> (&'static str, &str) {
+        match self {
+            Self::LoadFailed { cache, .. } => ("load_failed", cache),
+            Self::RefreshFailed { cache, .. } => ("refresh_failed", cache),
+            Self::BreakerOpened { origin } => ("breaker_opened", origin),
+            Self::BreakerClosed { origin } => ("breaker_closed", origin),
+            Self::StoreLost { .. } => ("store_lost", ""),
+            Self::StoreRestored { .. } => ("store_restored", ""),
+            Self::StoreRefused { .. } => ("store_refused", ""),
+            Self::InvalidationsOverflowed { cache } => ("invalidations_overflowed", cache),
+            Self::FilterMissedRow { cache, .. } => ("filter_missed_row", cache),
+            Self::FilterFailed { cache, .. } => ("filter_failed", cache),
+            Self::RedlockSkipped { .. } => ("redlock_skipped", ""),
+        }
+    }
+}
+
+/// Keys and causes are quoted, so that neither can forge a log line.
+impl fmt::Display for Event {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LoadFailed { key, error, .. } => {
+                write!(out, "loading {key:?} failed: {:?}", error.to_string())
+            }
+            Self::RefreshFailed { key, error, .. } => {
+                write!(out, "refreshing {key:?} failed: {:?}", error.to_string())
+            }
+            Self::BreakerOpened { origin } => write!(out, "the breaker of {origin:?} is open"),
+            Self::BreakerClosed { origin } => write!(out, "the breaker of {origin:?} is closed"),
+            Self::StoreLost { node, cause } => {
+                write!(out, "store node {node} is bypassed: {cause:?}")
+            }
+            Self::StoreRestored { node } => write!(out, "store node {node} is back"),
+            Self::StoreRefused { cause } => write!(out, "the store refused a command: {cause:?}"),
+            Self::InvalidationsOverflowed { cache } => {
+                write!(out, "too many invalidations are waiting; {cache:?} will be cleared")
+            }
+            Self::FilterMissedRow { key, .. } => {
+                write!(out, "the filter missed {key:?}; invalidate each key after inserting it")
+            }
+            Self::FilterFailed { cache, cause } => {
+                write!(out, "the filter of {cache:?} was not built: {cause:?}")
+            }
+            Self::RedlockSkipped { cause } => write!(out, "a load ran without Redlock: {cause}"),
+        }
+    }
+}
+
+pub(crate) struct Alerts {
+    subscribers: broadcast::Sender<Event>,
+    last_sent: Mutex<HashMap<(&'static str, String), Instant>>,
+}
+
+impl Alerts {
+    pub fn new() -> Self {
+        Self { subscribers: broadcast::Sender::new(256), last_sent: Mutex::default() }
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
+        self.subscribers.subscribe()
+    }
+
+    pub fn raise(&self, event: Event) {
+        let (kind, subject) = event.identity();
+        let (identity, now) = ((kind, subject.to_owned()), Instant::now());
+        {
+            let mut last_sent = self.last_sent.lock();
+            if last_sent.get(&identity).is_some_and(|&sent| now - sent < QUIET_FOR) {
+                return;
+            }
+            last_sent.insert(identity, now);
+        }
+        match event {
+            Event::BreakerClosed { .. } | Event::StoreRestored { .. } => {
+                tracing::info!(kind, "{event}");
+            }
+            _ => tracing::warn!(kind, "{event}"),
+        }
+        let _ = self.subscribers.send(event);
+    }
+}

@@ -1,0 +1,380 @@
+//! A cache's options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::codec::{Json, Raw};
+use super::loader::{self, Loader};
+use super::warm::KeptWarm;
+use super::{Cache, Codec, Loadable, TagsOf, Typed};
+use crate::clock::LONGEST;
+use crate::engine::{Engine, Family, Site};
+use crate::filter::{Filter, Scan, Upkeep};
+use crate::key::Naming;
+use crate::policy::Policy;
+use crate::record::unique;
+use crate::{BoxError, Consistency, Event, Key, Origin, SetupError};
+
+/// Makes the loader, given the codec and `max_batch`.
+type MakeLoader<K, V> = Box<dyn FnOnce(Arc<dyn Codec<V>>, usize) -> Loader<K> + Send + Sync>;
+
+/// Builds a [`Cache`]. Only [`ttl`](Self::ttl) is required. Durations are capped at five years.
+#[must_use]
+pub struct CacheBuilder<K, V> {
+    site: Arc<Site>,
+    name: String,
+    policy: Policy,
+    absent_ttl: Option<Duration>,
+    wait: Option<Duration>,
+    keep_warm: Duration,
+    max_batch: usize,
+    version: u32,
+    whole_keys: bool,
+    origin: Option<Origin>,
+    default: Option<V>,
+    tags: Option<TagsOf<K>>,
+    loader: Option<MakeLoader<K, V>>,
+    batches: bool,
+    scan: Option<Box<dyn FnOnce(Naming) -> Scan + Send + Sync>>,
+}
+
+impl<K, V> CacheBuilder<K, V> {
+    pub(crate) fn new(site: Arc<Site>, name: &str) -> Self {
+        let off = Duration::ZERO;
+        let policy = Policy {
+            ttl: off,
+            absent_ttl: off,
+            jitter: 0.1,
+            timeout: Duration::from_secs(10),
+            wait: off,
+            strict: false,
+            stale_while_refresh: off,
+            stale_if_error: off,
+            local: true,
+            spread: 1,
+            settle: off,
+        };
+        Self {
+            site,
+            name: name.to_owned(),
+            policy,
+            absent_ttl: None,
+            wait: None,
+            keep_warm: off,
+            max_batch: 500,
+            version: 0,
+            whole_keys: false,
+            origin: None,
+            default: None,
+            tags: None,
+            loader: None,
+            batches: false,
+            scan: None,
+        }
+    }
+
+    /// The longest that a value is served. A read in the last fifth of that starts a refresh.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.policy.ttl = ttl.min(LONGEST);
+        self
+    }
+
+    /// How long absence is cached: at most `ttl`. The default is 30 s.
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.absent_ttl = Some(ttl);
+        self
+    }
+
+    /// The largest share taken off a TTL at random, so that keys loaded together don't
+    /// expire together. The default is 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.policy.jitter = share;
+        self
+    }
+
+    /// The longest that a load runs. Then its future is dropped. The default is 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.policy.timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// The longest that a caller waits for a load. The default is `timeout`.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait.min(LONGEST));
+        self
+    }
+
+    /// How soon other processes see an invalidation. [`Consistency::Strict`] can't be
+    /// combined with stale values, the filter or `spread`.
+    pub fn consistency(mut self, consistency: Consistency) -> Self {
+        self.policy.strict = consistency == Consistency::Strict;
+        self
+    }
+
+    /// Logical expiry: for this long past its TTL, a value is served while one refresh runs.
+    /// Once a refresh has failed, callers wait for the next load, unless
+    /// [`stale_if_error`](Self::stale_if_error) covers them.
+    pub fn stale_while_refresh(mut self, past_ttl: Duration) -> Self {
+        self.policy.stale_while_refresh = past_ttl.min(LONGEST);
+        self
+    }
+
+    /// For this long past its TTL, a value is served if its load fails or is shed.
+    /// A value that was invalidated never is.
+    pub fn stale_if_error(mut self, past_ttl: Duration) -> Self {
+        self.policy.stale_if_error = past_ttl.min(LONGEST);
+        self
+    }
+
+    /// The answer, never cached, when a read would otherwise fail.
+    pub fn default(mut self, value: V) -> Self {
+        self.default = Some(value);
+        self
+    }
+
+    /// For this long after its last read, a key is refreshed before it expires, read or not.
+    /// Each process keeps up to 50,000 of a cache's keys warm.
+    pub fn keep_warm(mut self, after_read: Duration) -> Self {
+        self.keep_warm = after_read.min(LONGEST);
+        self
+    }
+
+    /// Whether to keep copies in the local tier. The default is true.
+    pub fn local(mut self, local: bool) -> Self {
+        self.policy.local = local;
+        self
+    }
+
+    /// How many copies a hot key gets, on different nodes of the store. They are read only with
+    /// [`local`](Self::local) off, since the local tier spares the store those reads altogether.
+    pub fn spread(mut self, copies: usize) -> Self {
+        self.policy.spread = copies;
+        self
+    }
+
+    /// For an origin that is a lagging replica: each invalidation is repeated after this long.
+    pub fn settle(mut self, lag: Duration) -> Self {
+        self.policy.settle = lag.min(LONGEST);
+        self
+    }
+
+    /// The origin whose cap and breaker this cache shares with others.
+    pub fn origin(mut self, origin: &Origin) -> Self {
+        self.origin = Some(origin.clone());
+        self
+    }
+
+    /// The most keys in one call to the batch loader. The default is 500.
+    pub fn max_batch(mut self, keys: usize) -> Self {
+        self.max_batch = keys;
+        self
+    }
+
+    /// Names what the values mean. An entry made under another version is a miss, so change it
+    /// when a loader changes in a way that still decodes. A cache without one shares with all.
+    pub fn version(mut self, version: &str) -> Self {
+        self.version = (xxh3_64(version.as_bytes()) as u32).max(1);
+        self
+    }
+
+    /// Stores entries as `{namespace}:{key}`, without the cache's name. It is then up to you
+    /// to keep different caches' keys apart.
+    pub fn whole_keys(mut self) -> Self {
+        self.whole_keys = true;
+        self
+    }
+
+    /// A key's tags, at most 64, for [`Seawall::invalidate_tag`](crate::Seawall::invalidate_tag).
+    /// They must depend on the key alone.
+    pub fn tags(mut self, tags: impl Fn(&K) -> Vec<String> + Send + Sync + 'static) -> Self {
+        self.tags = Some(Box::new(tags));
+        self
+    }
+}
+
+impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuilder<K, V> {
+    /// Loads one key. It gives `Ok(None)` if the key doesn't exist, and may choose the TTL
+    /// by giving an [`Expiring`](crate::Expiring). It may read other keys, of any cache.
+    pub fn loader<F, L, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<L, E>> + Send + 'static,
+        L: Loadable<Value = V>,
+        E: Into<BoxError>,
+    {
+        let load = Arc::new(load);
+        self.batches = false;
+        self.loader = Some(Box::new(|codec, _| {
+            Arc::new(move |key, errand| {
+                let load = load.clone();
+                loader::load_one(errand, codec.clone(), move || load(key))
+            })
+        }));
+        self
+    }
+
+    /// Loads the keys that miss at about the same time, in one call. It gives the pairs that
+    /// exist, in any order, each key spelled as it was asked for; a key left out is absent.
+    /// A batch that fails is split, so one bad key fails alone: see [`Fault`](crate::Fault).
+    pub fn batch_loader<F, I, E>(
+        mut self,
+        load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item = (K, V)>,
+        E: Into<BoxError>,
+    {
+        self.batches = true;
+        self.loader = Some(Box::new(|codec, max_batch| loader::batched(load, codec, max_batch)));
+        self
+    }
+
+    /// Turns on the Bloom filter, which answers for keys that don't exist without asking anyone.
+    /// `keys` streams all that do. One process of the fleet calls it, at the start and about
+    /// hourly. Invalidate a key after inserting it, or reads may find it absent until then.
+    pub fn filter<S, E>(mut self, keys: impl Fn() -> S + Send + Sync + 'static) -> Self
+    where
+        S: Stream<Item = Result<K, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.scan = Some(Box::new(|naming| {
+            Box::new(move || {
+                let naming = naming.clone();
+                let hash = move |key: Result<K, E>| {
+                    Ok(key.map_err(Into::into)?.spell(|key| naming.fleet_hash(key)))
+                };
+                keys().map(hash).boxed()
+            })
+        }));
+        self
+    }
+
+    /// Finishes a cache whose values are stored as JSON.
+    pub fn build(self) -> Result<Cache<K, V>, SetupError>
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        self.build_with(Json)
+    }
+
+    /// Finishes a cache whose values are bytes, stored as they are.
+    pub fn build_bytes(self) -> Result<Cache<K, V>, SetupError>
+    where
+        V: From<Vec<u8>> + AsRef<[u8]>,
+    {
+        self.build_with(Raw)
+    }
+
+    /// Finishes a cache whose values are stored in a format of your own.
+    pub fn build_with(self, codec: impl Codec<V>) -> Result<Cache<K, V>, SetupError> {
+        self.validate()?;
+        let Self { site, name, mut policy, version, .. } = self;
+        policy.absent_ttl = self.absent_ttl.unwrap_or(Duration::from_secs(30)).min(policy.ttl);
+        policy.wait = self.wait.unwrap_or(policy.timeout);
+
+        let origin = self.origin.unwrap_or_else(|| Origin::builder(&name).build());
+        let naming = Naming::new(&site.process.keys, (!self.whole_keys).then_some(&name));
+        let family = site.process.family(&name);
+        family.join(policy.spread, self.tags.as_ref().map_or(Duration::ZERO, |_| policy.settle));
+        let scan = self.scan.map(|scan| scan(naming.clone()));
+        let filter = scan.map(|scan| start_filter(&site, &family, version, scan, &origin));
+
+        let codec: Arc<dyn Codec<V>> = Arc::new(codec);
+        let cap = origin.limit.cap;
+        let typed = Typed {
+            loader: self.loader.map(|make| make(codec.clone(), self.max_batch)),
+            codec: codec.clone(),
+            tags: self.tags,
+            default: self.default.map(Arc::new),
+            kept_warm: (!self.keep_warm.is_zero()).then(|| KeptWarm::new(self.keep_warm)),
+            warm_width: if self.batches { self.max_batch * cap.min(4) } else { cap.min(1024) },
+        };
+        let decode = Box::new(move |bytes: &[u8]| {
+            let value = codec.decode(bytes)?;
+            let size = size_of::<V>() + codec.heap_size(&value, bytes.len());
+            Ok((Arc::new(value) as _, size))
+        });
+        let (id, counters, notes) = (unique(), Default::default(), Default::default());
+        let engine = Engine {
+            id,
+            site,
+            family,
+            naming,
+            version,
+            policy,
+            origin,
+            decode,
+            filter,
+            counters,
+            notes,
+        };
+        Ok(Cache { engine: Arc::new(engine), typed: Arc::new(typed) })
+    }
+
+    fn validate(&self) -> Result<(), SetupError> {
+        let (policy, check) = (&self.policy, SetupError::unless);
+        let named = (1..=200).contains(&self.name.len()) && !self.name.contains(':');
+        check(named, "name", "must be 1 to 200 bytes, without a colon")?;
+        check(policy.ttl >= Duration::from_millis(1), "ttl", "must be set, to 1ms or more")?;
+        check((0.0..1.0).contains(&policy.jitter), "jitter", "must be at least 0, and under 1")?;
+        check(!policy.timeout.is_zero(), "timeout", "must be more than zero")?;
+        check(self.wait != Some(Duration::ZERO), "wait", "must be more than zero")?;
+        check((1..=64).contains(&policy.spread), "spread", "must be from 1 to 64")?;
+        check((1..=100_000).contains(&self.max_batch), "max_batch", "must be from 1 to 100,000")?;
+        let can_load = self.loader.is_some() || self.keep_warm.is_zero();
+        check(can_load, "keep_warm", "needs a loader; add one, or leave it out")?;
+        let in_runtime = self.scan.is_none() || tokio::runtime::Handle::try_current().is_ok();
+        check(in_runtime, "filter", "is built by a task; build the cache inside a tokio runtime")?;
+        for (option, used) in [
+            ("stale_while_refresh", !policy.stale_while_refresh.is_zero()),
+            ("stale_if_error", !policy.stale_if_error.is_zero()),
+            ("filter", self.scan.is_some()),
+            ("spread", policy.spread > 1),
+        ] {
+            let problem =
+                "can give an old answer, which strict consistency forbids; drop one of them";
+            check(!(policy.strict && used), option, problem)?;
+        }
+        Ok(())
+    }
+}
+
+fn start_filter(
+    site: &Arc<Site>,
+    family: &Family,
+    version: u32,
+    scan: Scan,
+    origin: &Origin,
+) -> (Arc<Filter>, JoinSet<()>) {
+    let (filter, process, cache) =
+        (Arc::new(Filter::default()), site.process.clone(), family.name.clone());
+    let on_failure = move |cause: BoxError| {
+        process
+            .alerts
+            .raise(Event::FilterFailed { cache: cache.clone(), cause: cause.to_string() });
+    };
+    let upkeep = Upkeep {
+        filter: filter.clone(),
+        log: family.log.clone(),
+        version,
+        scan,
+        origin: origin.clone(),
+        store: site.store.clone(),
+        context: site.context.clone(),
+        on_failure: Box::new(on_failure),
+    };
+    (filter, upkeep.start())
+}
+
+impl<K, V> fmt::Debug for CacheBuilder<K, V> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("CacheBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+//! A cache's calls for applications that load for themselves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Cache, downcast, loader};
+use crate::clock::LONGEST;
+use crate::engine::{Fetched, Job};
+use crate::{Error, Key, Lease, LeaseToken};
+
+/// What [`Cache::lease`] gives. With neither a value nor a lease, the key doesn't exist.
+#[derive(Debug)]
+#[must_use]
+pub struct Leased<V> {
+    /// The cached value. With a lease too, it is due a refresh, and usable meanwhile.
+    pub value: Option<Arc<V>>,
+    /// If present, this caller loads.
+    pub lease: Option<Lease>,
+}
+
+impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    /// Gives the key's value, or the right to load it. While another caller holds that right,
+    /// this waits: for `wait`, or the cache's own if that is `None`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), seawall::BoxError> {
+    /// # let wall = seawall::Seawall::in_process();
+    /// # let prices = wall.cache::<u64, u32>("price").ttl(std::time::Duration::from_secs(60)).build()?;
+    /// if let Some(lease) = prices.lease(&42, None).await?.lease {
+    ///     prices.fill(&42, lease.token(), 1250, None).await?;
+    /// }
+    /// assert_eq!(prices.get(&42).await?.as_deref(), Some(&1250));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn lease<Q>(&self, key: &Q, wait: Option<Duration>) -> Result<Leased<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(value) = self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+            return Ok(Leased { value, lease: None });
+        }
+        let wait = wait.map_or(self.engine.policy.wait, |wait| wait.min(LONGEST));
+        let (answer, lease) = Box::pin(self.miss(key.to_owned(), Job::Lease, wait)).await?;
+        Ok(Leased { value: answer.value, lease })
+    }
+
+    /// Ends a lease with the value loaded, for `ttl` or the cache's own. Any process may call it.
+    /// Gives false, and stores nothing, if the lease was lost, as it is to an invalidation.
+    pub async fn fill<Q>(
+        &self,
+        key: &Q,
+        token: LeaseToken,
+        value: V,
+        ttl: Option<Duration>,
+    ) -> Result<bool, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let fetched =
+            loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
+        self.engine.settle(self.subject(&key.to_owned())?, token, Some(fetched)).await
+    }
+
+    /// [`fill`](Self::fill), for a key that doesn't exist.
+    pub async fn fill_absent<Q>(&self, key: &Q, token: LeaseToken) -> Result<bool, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let absent = Fetched { body: None, ttl: None };
+        self.engine.settle(self.subject(&key.to_owned())?, token, Some(absent)).await
+    }
+
+    /// Ends a lease whose load failed. Its waiters share the failure, and the key is retried
+    /// after a backoff. Gives false if the lease was lost.
+    pub async fn fail<Q>(&self, key: &Q, token: LeaseToken) -> Result<bool, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine.settle(self.subject(&key.to_owned())?, token, None).await
+    }
+}

@@ -1,0 +1,100 @@
+//! Turns users' typed loaders into the engine's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::Codec;
+use crate::engine::{BatchLoader, Batcher, Errand, Fetched, Loading};
+use crate::{BoxError, Fault, Key};
+
+pub(super) type Loader<K> = Arc<dyn Fn(K, Errand) -> Loading + Send + Sync>;
+
+/// What a loader may give: an `Option` of the value, or an [`Expiring`] one.
+pub trait Loadable {
+    /// The cache's value type.
+    type Value;
+
+    /// The value, if the key exists, and a TTL to use instead of the cache's.
+    fn into_parts(self) -> (Option<Self::Value>, Option<Duration>);
+}
+
+impl<V> Loadable for Option<V> {
+    type Value = V;
+
+    fn into_parts(self) -> (Option<V>, Option<Duration>) {
+        (self, None)
+    }
+}
+
+/// A loader's result with a TTL of its own, which may be longer or shorter than the cache's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expiring<V> {
+    /// `None` if the key doesn't exist.
+    pub value: Option<V>,
+    /// How long the value, or its absence, is cached. Jitter still applies.
+    pub ttl: Duration,
+}
+
+impl<V> Loadable for Expiring<V> {
+    type Value = V;
+
+    fn into_parts(self) -> (Option<V>, Option<Duration>) {
+        (self.value, Some(self.ttl))
+    }
+}
+
+pub(super) fn encode<V: 'static>(
+    codec: &dyn Codec<V>,
+    (value, ttl): (Option<V>, Option<Duration>),
+) -> Result<Fetched, BoxError> {
+    let body = value.map(|value| codec.encode(value)).transpose().map_err(Fault::Key)?;
+    Ok(Fetched { body: body.map(Into::into), ttl })
+}
+
+pub(super) fn load_one<F, L, E>(
+    errand: Errand,
+    codec: Arc<dyn Codec<L::Value>>,
+    load: impl FnOnce() -> F + Send + 'static,
+) -> Loading
+where
+    F: Future<Output = Result<L, E>> + Send + 'static,
+    L: Loadable<Value: 'static>,
+    E: Into<BoxError>,
+{
+    let encoded =
+        move |loaded: Result<L, E>| encode(&*codec, loaded.map_err(Into::into)?.into_parts());
+    errand.run(|| load().map(encoded)).boxed()
+}
+
+pub(super) fn batched<K, V, F, I, E>(
+    load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
+    codec: Arc<dyn Codec<V>>,
+    max_batch: usize,
+) -> Loader<K>
+where
+    K: Key + Clone + Send + 'static,
+    V: 'static,
+    F: Future<Output = Result<I, E>> + Send + 'static,
+    I: IntoIterator<Item = (K, V)>,
+    E: Into<BoxError>,
+{
+    let text = |key: &K| key.spell(|key| key.to_string());
+    let load: BatchLoader<K> = Box::new(move |keys| {
+        let (names, codec): (Vec<_>, _) = (keys.iter().map(text).collect(), codec.clone());
+        // Rows are matched by key: a database returns them in any order, and only those it has.
+        let matched = move |rows: Result<I, E>| {
+            let mut bodies = HashMap::with_capacity(names.len());
+            for (key, value) in rows.map_err(Into::into)? {
+                bodies.insert(text(&key), encode(&*codec, (Some(value), None))?.body);
+            }
+            let body = |name| Fetched { body: bodies.get(name).cloned().flatten(), ttl: None };
+            Ok(names.iter().map(body).collect())
+        };
+        load(keys).map(matched).boxed()
+    });
+    let batcher = Arc::new(Batcher::new(load, max_batch));
+    Arc::new(move |key, errand| batcher.clone().load(key, errand).boxed())
+}

@@ -1,0 +1,316 @@
+//! A typed cache: the calls that users make, and the local hit.
+
+mod builder;
+mod codec;
+mod invalidate;
+mod lease;
+mod loader;
+mod warm;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+pub use self::builder::CacheBuilder;
+pub use self::codec::Codec;
+pub use self::lease::Leased;
+use self::loader::Loader;
+pub use self::loader::{Expiring, Loadable};
+use self::warm::KeptWarm;
+pub use self::warm::Warmed;
+use crate::clock::Time;
+use crate::engine::{Engine, Job, Served, Subject};
+use crate::key::Spelling;
+use crate::local::Value;
+use crate::origin::Priority;
+use crate::stats::Count;
+use crate::{BoxError, Error, Explanation, Key, Lease, Source, Stats};
+
+type TagsOf<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+
+/// Values of type `V` under keys of type `K`. Cheap to clone.
+///
+/// Built with [`Seawall::cache`](crate::Seawall::cache). Every call is safe to cancel: a load
+/// belongs to the cache, and goes on for the other callers.
+pub struct Cache<K, V> {
+    engine: Arc<Engine>,
+    typed: Arc<Typed<K, V>>,
+}
+
+struct Typed<K, V> {
+    loader: Option<Loader<K>>,
+    codec: Arc<dyn Codec<V>>,
+    tags: Option<TagsOf<K>>,
+    default: Option<Arc<V>>,
+    kept_warm: Option<KeptWarm>,
+    /// How many keys it takes to keep the origin busy.
+    warm_width: usize,
+}
+
+/// A value, and how it was come by.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Answer<V> {
+    /// `None` if the key doesn't exist.
+    pub value: Option<Arc<V>>,
+    /// Where it came from.
+    pub source: Source,
+    /// Whether it is past its TTL, or is a last resort that the store couldn't confirm.
+    pub stale: bool,
+}
+
+#[inline]
+fn downcast<V: Send + Sync + 'static>(value: Value) -> Arc<V> {
+    value.downcast().unwrap_or_else(|_| unreachable!("a cache's values are of its own type"))
+}
+
+impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    /// The key's value, or `None` if it doesn't exist. On a miss, the cache's loader runs
+    /// once for the whole fleet.
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+            Some(value) => Ok(value),
+            None => Ok(Box::pin(self.read_through(key.to_owned())).await?.value),
+        }
+    }
+
+    /// [`get`](Self::get), telling also where the value came from and whether it is stale.
+    pub async fn read<Q>(&self, key: &Q) -> Result<Answer<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.hit(key, Self::answer) {
+            Some(answer) => Ok(answer),
+            None => Box::pin(self.read_through(key.to_owned())).await,
+        }
+    }
+
+    /// The values of `keys`, in their order. Misses are read and loaded together.
+    /// If any key fails, so does the call.
+    pub async fn get_many<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> Result<Vec<Option<Arc<V>>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized + 'k,
+    {
+        let (mut values, mut gaps, mut misses) = (Vec::new(), Vec::new(), Vec::new());
+        for key in keys {
+            let hit = self.hit(key, |value, _, _| value.cloned().map(downcast));
+            if hit.is_none() {
+                gaps.push(values.len());
+                misses.push(self.read_through(key.to_owned()));
+            }
+            values.push(hit.flatten());
+        }
+        for (gap, answer) in gaps.into_iter().zip(try_join_all(misses).await?) {
+            values[gap] = answer.value;
+        }
+        Ok(values)
+    }
+
+    /// [`get`](Self::get) with a loader for this call. Of the callers who miss together,
+    /// one's loader runs, so all must load the same thing.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), seawall::BoxError> {
+    /// # let wall = seawall::Seawall::in_process();
+    /// let totals = wall.cache::<String, u64>("total").ttl(std::time::Duration::from_secs(60)).build()?;
+    /// let total = totals.get_with("orders", || async { Ok::<_, std::io::Error>(Some(12)) }).await?;
+    /// assert_eq!(total.as_deref(), Some(&12));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn get_with<Q, F, L, E>(
+        &self,
+        key: &Q,
+        load: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Option<Arc<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+        F: Future<Output = Result<L, E>> + Send + 'static,
+        L: Loadable<Value = V>,
+        E: Into<BoxError>,
+    {
+        if let Some(value) = self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+            return Ok(value);
+        }
+        let codec = self.typed.codec.clone();
+        let job = Job::Load(Box::new(|errand| loader::load_one(errand, codec, load)));
+        Ok(Box::pin(self.miss(key.to_owned(), job, self.engine.policy.wait)).await?.0.value)
+    }
+
+    /// [`get`](Self::get), lending the value to `inspect` instead of cloning its `Arc`.
+    /// Threads that read one key this way don't slow each other down.
+    pub async fn inspect<Q, R>(
+        &self,
+        key: &Q,
+        inspect: impl FnOnce(Option<&V>) -> R,
+    ) -> Result<R, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let mut inspect = Some(inspect);
+        let mut once = |value: Option<&V>| inspect.take().expect("it is called once")(value);
+        match self.try_inspect(key, &mut once) {
+            Some(result) => Ok(result),
+            None => Ok(once(Box::pin(self.read_through(key.to_owned())).await?.value.as_deref())),
+        }
+    }
+
+    /// [`inspect`](Self::inspect), if the local tier or the filter has the answer.
+    /// It never waits or allocates.
+    #[inline]
+    pub fn try_inspect<Q, R>(&self, key: &Q, inspect: impl FnOnce(Option<&V>) -> R) -> Option<R>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.hit(key, |value, _, _| inspect(value.and_then(|value| (**value).downcast_ref())))
+    }
+
+    /// What the store and this process know of a key. It loads nothing.
+    pub async fn explain<Q>(&self, key: &Q) -> Result<Explanation, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.engine.explain(self.subject(&key.to_owned())?).await
+    }
+
+    /// This cache's counts in this process.
+    pub fn stats(&self) -> Stats {
+        let filter = self.engine.filter.as_ref();
+        self.engine.counters.snapshot(filter.and_then(|(it, _)| it.size(self.engine.site.now())))
+    }
+
+    /// Answers from this process's memory alone.
+    #[inline]
+    fn hit<Q: Key + ?Sized, R>(
+        &self,
+        key: &Q,
+        take: impl FnOnce(Option<&Value>, Source, bool) -> R,
+    ) -> Option<R> {
+        let engine = &*self.engine;
+        key.spell(|key| {
+            let (hash, now) = (engine.naming.hash(key), engine.site.context.clock.no_earlier());
+            let mut take = Some(take);
+            let local = engine.inspect_copy(hash, key, |copy| {
+                let take = take.take_if(|_| copy.holds_at(now))?;
+                let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
+                self.count(Count::LocalHit, hash, key, now);
+                self.count_kind(value.is_none(), stale);
+                Some(take(value, Source::Local, stale))
+            });
+            if local.is_some() {
+                if let Some(kept) = &self.typed.kept_warm {
+                    kept.note_read(hash, now);
+                }
+                return local;
+            }
+            let (filter, _) = engine.filter.as_ref()?;
+            let rejected =
+                filter.lacks(engine.naming.fleet_hash(key), now) && !filter.may_probe(now);
+            rejected.then(|| self.count(Count::Filtered, hash, key, now))?;
+            Some(take?(None, Source::Filter, false))
+        })
+    }
+
+    #[inline]
+    fn count(&self, read: Count, hash: u64, key: Spelling<'_>, now: Time) {
+        let engine = &*self.engine;
+        engine
+            .site
+            .hot
+            .observe(engine.counters.count(read), hash, now, || engine.naming.display(key));
+    }
+
+    #[inline]
+    fn count_kind(&self, absent: bool, stale: bool) {
+        if absent || stale {
+            self.engine.counters.count(if absent { Count::Absent } else { Count::Stale });
+        }
+    }
+
+    fn answer(value: Option<&Value>, source: Source, stale: bool) -> Answer<V> {
+        Answer { value: value.cloned().map(downcast), source, stale }
+    }
+
+    fn subject(&self, key: &K) -> Result<Subject, Error> {
+        let tags = self.typed.tags.as_ref().map_or_else(Vec::new, |tags| tags(key));
+        key.spell(|key| self.engine.subject(key, tags))
+    }
+
+    /// The job of loading `key` with the cache's own loader.
+    fn job(&self, key: &K) -> Job {
+        let Some(loader) = self.typed.loader.clone() else { return Job::Peek };
+        let key = key.clone();
+        Job::Load(Box::new(move |errand| loader(key, errand)))
+    }
+
+    async fn read_through(&self, key: K) -> Result<Answer<V>, Error> {
+        let job = self.job(&key);
+        Ok(self.miss(key, job, self.engine.policy.wait).await?.0)
+    }
+
+    /// A read that [`hit`](Self::hit) couldn't answer.
+    async fn miss(
+        &self,
+        key: K,
+        job: Job,
+        wait: Duration,
+    ) -> Result<(Answer<V>, Option<Lease>), Error> {
+        let (engine, mut subject) = (&self.engine, self.subject(&key)?);
+        let (hash, now) = (subject.hash, engine.site.context.clock.no_earlier());
+        let count = |read| key.spell(|key| self.count(read, hash, key, now));
+        if let Some((filter, _)) = &engine.filter
+            && filter.lacks(key.spell(|key| engine.naming.fleet_hash(key)), now)
+        {
+            subject.probe = filter.take_probe(now);
+            if !subject.probe {
+                count(Count::Filtered);
+                return Ok((Self::answer(None, Source::Filter, false), None));
+            }
+        }
+        let fetched = engine.fetch(subject, job, Priority::Caller, wait).await;
+        let Served { value, source, stale, until, lease } = match (fetched, &self.typed.default) {
+            (Ok(served), _) => served,
+            (Err(error), default) if default.is_none() || matches!(error, Error::NotCached) => {
+                count(Count::Error);
+                return Err(error);
+            }
+            (Err(_), default) => {
+                count(Count::Default);
+                let answer =
+                    Answer { value: default.clone(), source: Source::Default, stale: false };
+                return Ok((answer, None));
+            }
+        };
+        count(match source {
+            Source::Origin => Count::LoadedRead,
+            Source::Local => Count::LocalHit,
+            _ => Count::StoreHit,
+        });
+        self.count_kind(value.is_none() && lease.is_none(), stale);
+        if value.is_some() {
+            self.keep_warm(key, hash, until);
+        }
+        Ok((Answer { value: value.map(downcast), source, stale }, lease))
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), typed: self.typed.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Cache").field("name", &self.engine.family.name).finish_non_exhaustive()
+    }
+}

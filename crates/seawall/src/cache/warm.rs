@@ -1,0 +1,140 @@
+//! Loading keys before anyone asks: warm-up, and `keep_warm`.
+
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use tokio::time::sleep;
+
+use super::{Cache, Typed};
+use crate::clock::{AtomicTime, Time};
+use crate::engine::{Engine, Served};
+use crate::origin::Priority;
+use crate::{Error, Key};
+
+const MOST_KEPT: usize = 50_000;
+const YIELD_FOR: Duration = Duration::from_millis(50);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// How [`Cache::warm`] went.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Warmed {
+    /// Keys that are now cached with a value.
+    pub found: u64,
+    /// Keys that don't exist.
+    pub absent: u64,
+    /// Keys that couldn't be loaded.
+    pub failed: u64,
+    /// Why the first of those couldn't.
+    pub first_error: Option<Error>,
+}
+
+/// The keys that are refreshed unasked, and when each was last read.
+pub(super) struct KeptWarm {
+    after_read: Duration,
+    last_reads: papaya::HashMap<u64, AtomicTime, foldhash::fast::RandomState>,
+}
+
+impl KeptWarm {
+    pub fn new(after_read: Duration) -> Self {
+        Self { after_read, last_reads: Default::default() }
+    }
+
+    /// Gives whether the key is kept.
+    pub fn note_read(&self, hash: u64, now: Time) -> bool {
+        let last_reads = self.last_reads.pin();
+        let Some(last_read) = last_reads.get(&hash) else { return false };
+        // Seldom, so that the readers of a hot key don't fight over it.
+        if now - last_read.get() > self.after_read / 64 {
+            last_read.set(now);
+        }
+        true
+    }
+
+    /// Gives whether the key is still wanted, and forgets it if not.
+    fn renew(&self, hash: u64, now: Time) -> bool {
+        let last_reads = self.last_reads.pin();
+        let wanted = last_reads.get(&hash).is_some_and(|read| now - read.get() < self.after_read);
+        if !wanted {
+            last_reads.remove(&hash);
+        }
+        wanted
+    }
+}
+
+impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    /// Loads those of `keys` that aren't cached, giving way to callers at the origin.
+    /// Processes that warm the same keys together load each once.
+    pub async fn warm(&self, keys: impl Stream<Item = K>) -> Warmed {
+        let warm_one = |key| async move {
+            loop {
+                match self.fetch_in_background(&key).await {
+                    Err(Error::Overloaded) => sleep(YIELD_FOR).await,
+                    done => return done.map(|served| served.value.is_some()),
+                }
+            }
+        };
+        let mut results = pin!(keys.map(warm_one).buffer_unordered(self.typed.warm_width));
+        let mut warmed = Warmed::default();
+        while let Some(result) = results.next().await {
+            match result {
+                Ok(true) => warmed.found += 1,
+                Ok(false) => warmed.absent += 1,
+                Err(error) => {
+                    warmed.failed += 1;
+                    warmed.first_error.get_or_insert(error);
+                }
+            }
+        }
+        warmed
+    }
+
+    async fn fetch_in_background(&self, key: &K) -> Result<Served, Error> {
+        // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
+        let wait = 2 * self.engine.policy.timeout + 2 * RETRY_AFTER;
+        self.engine.fetch(self.subject(key)?, self.job(key), Priority::Background, wait).await
+    }
+
+    /// `due` is when the key's entry next needs a look.
+    pub(super) fn keep_warm(&self, key: K, hash: u64, due: Time) {
+        let Some(kept) = &self.typed.kept_warm else { return };
+        let now = self.engine.site.now();
+        if !kept.note_read(hash, now)
+            && kept.last_reads.len() < MOST_KEPT
+            && kept.last_reads.pin().try_insert(hash, AtomicTime::new(now)).is_ok()
+        {
+            let cache = (Arc::downgrade(&self.engine), Arc::downgrade(&self.typed));
+            tokio::spawn(Self::keep_reading(cache, key, hash, due - now, kept.after_read));
+        }
+    }
+
+    /// A read at the right time starts the fleet's one refresh, as a caller's would.
+    async fn keep_reading(
+        (engine, typed): (Weak<Engine>, Weak<Typed<K, V>>),
+        key: K,
+        hash: u64,
+        mut pause: Duration,
+        after_read: Duration,
+    ) {
+        loop {
+            // No longer than `after_read`, so that a key that has cooled gives up its place.
+            let nap = pause.min(after_read).max(Duration::from_millis(10));
+            sleep(nap).await;
+            let (Some(engine), Some(typed)) = (engine.upgrade(), typed.upgrade()) else { return };
+            let cache = Self { engine, typed };
+            let now = || cache.engine.site.now();
+            if !cache.typed.kept_warm.as_ref().is_some_and(|kept| kept.renew(hash, now())) {
+                return;
+            }
+            pause = match pause.checked_sub(nap).filter(|rest| !rest.is_zero()) {
+                Some(rest) => rest,
+                None => match Box::pin(cache.fetch_in_background(&key)).await {
+                    Ok(served) if served.until > now() => served.until - now(),
+                    _ => RETRY_AFTER,
+                },
+            };
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The right to load a key for the fleet. It lives in the key's entry, so deleting the
+//! entry fences the load: a write succeeds only while the lease's stamp is there.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::flight::Mark;
+use super::look::Sighting;
+use super::{Engine, Subject};
+use crate::clock::Time;
+use crate::entry::{Entry, State};
+use crate::lock::Renew;
+use crate::policy::LEASE;
+use crate::record::ttl_covering;
+use crate::store::{StoreError, Version, Watch, Write, Written};
+use crate::tags::Token;
+
+/// On what terms a load runs.
+pub(super) enum Claim {
+    /// For the fleet.
+    Leased(Held),
+    /// For this process, which may keep a copy that depends on `tokens`.
+    Local { tokens: Vec<Arc<Token>>, beside: Option<Foreign> },
+    /// For the callers who are already waiting.
+    Unshared,
+}
+
+/// An entry that this cache can't read and may not replace. While it stays as it is,
+/// the key hasn't been invalidated.
+pub(super) struct Foreign {
+    pub seen: Mark,
+    pub watch: Arc<Watch>,
+    pub until: Time,
+}
+
+impl Claim {
+    pub fn offline(subject: &Subject) -> Self {
+        Self::Local { tokens: subject.tags.iter().map(|tag| tag.offline()).collect(), beside: None }
+    }
+}
+
+/// A lease that this process holds.
+pub(super) struct Held {
+    engine: Arc<Engine>,
+    key: String,
+    pub entry: Entry,
+    /// `None` once the lease is known to be lost.
+    version: Option<Version>,
+    pub tokens: Vec<Arc<Token>>,
+    /// Nobody here needs the load's result for its own sake.
+    pub stop_if_lost: bool,
+}
+
+impl Held {
+    /// Gives `None` if the entry has changed since it was sighted.
+    pub async fn take(
+        engine: &Arc<Engine>,
+        subject: &Subject,
+        sighting: Sighting,
+    ) -> Result<Option<Self>, StoreError> {
+        let Sighting { entry, version, tokens, .. } = sighting;
+        let entry =
+            engine.policy.leased(Entry { label: subject.label, ..entry }, engine.site.now());
+        let written = engine.write(&subject.key, version.as_ref(), &entry, false).await?;
+        Ok(written.map(|written| {
+            engine.site.leases.fetch_add(1, SeqCst);
+            let (engine, key, version) =
+                (engine.clone(), subject.key.clone(), Some(written.version));
+            Self { engine, key, entry, version, tokens, stop_if_lost: false }
+        }))
+    }
+
+    /// Replaces the leased entry. Gives `None` if the lease was lost.
+    pub async fn end_with(
+        &self,
+        entry: &Entry,
+        watch: bool,
+    ) -> Result<Option<Written>, StoreError> {
+        let Some(version) = &self.version else { return Ok(None) };
+        self.engine.write(&self.key, Some(version), entry, watch).await
+    }
+
+    /// If this fails, the lease lapses by itself.
+    pub async fn release(&self) {
+        let released = self.engine.policy.released(self.entry.clone(), self.engine.site.now());
+        let _ = self.end_with(&released, false).await;
+    }
+
+    /// Removes the entry, old value and all. Gives false if the lease was lost.
+    pub async fn remove(&self) -> bool {
+        let removed = self.engine.site.store.swap(&self.key, self.version.as_ref(), Write::Remove);
+        !matches!(removed.await, Ok(None))
+    }
+}
+
+impl Renew for Held {
+    async fn renew(&mut self) -> bool {
+        self.entry.state = State::Leased { until: self.engine.site.now() + LEASE };
+        if let Ok(written) = self.end_with(&self.entry, false).await {
+            self.version = written.map(|written| written.version);
+        }
+        let lost = self.stop_if_lost && self.version.is_none();
+        !lost && !self.engine.site.closing.load(SeqCst)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.engine.site.leases.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Engine {
+    /// Stores `entry` for as long as it is of use, if the key holds `expected`.
+    pub(super) async fn write(
+        &self,
+        key: &str,
+        expected: Option<&Version>,
+        entry: &Entry,
+        watch: bool,
+    ) -> Result<Option<Written>, StoreError> {
+        let (store, now) = (&self.site.store, self.site.now());
+        let life = self.policy.useful_until(entry) - now;
+        let ttl = ttl_covering(life, store.tick());
+        let write = match life.is_zero() {
+            true => Write::Remove,
+            false => Write::Put { bytes: entry.encode(now, ttl), ttl, watch },
+        };
+        store.swap(key, expected, write).await
+    }
+}

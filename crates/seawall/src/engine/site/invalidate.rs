@@ -1,0 +1,197 @@
+//! Sends invalidations to the store, and keeps at those that fail.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use super::backlog::{Act, Notice};
+use super::{Family, Site};
+use crate::Error;
+use crate::clock::Time;
+use crate::store::StoreError;
+
+const RETRY_EVERY: Duration = Duration::from_millis(250);
+const SHUTDOWN_WITHIN: Duration = Duration::from_secs(5);
+/// Notices in flight at once.
+const CHUNK: usize = 1024;
+
+/// Notices on their way. Whatever is left when this is dropped is owed, so a caller
+/// that is cancelled loses nothing.
+struct Unsent<'a> {
+    site: &'a Arc<Site>,
+    notices: Vec<Notice>,
+}
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        if !self.notices.is_empty() {
+            self.site.process.owe(std::mem::take(&mut self.notices));
+        }
+        self.site.tend();
+    }
+}
+
+impl Site {
+    pub async fn invalidate_keys(
+        self: &Arc<Self>,
+        family: &Arc<Family>,
+        keys: Vec<String>,
+        settle: Duration,
+    ) -> Result<(), Error> {
+        let mut notices = Vec::with_capacity(2 * keys.len());
+        for key in keys {
+            let delete = Notice::delete(key, Some(family));
+            // Even without a filter of its own: another process's cache of this name may have one.
+            notices.extend([Notice { act: Act::Admit, ..delete.clone() }, delete]);
+        }
+        self.invalidate(notices, settle).await
+    }
+
+    pub async fn invalidate_tag(self: &Arc<Self>, tag: &str) -> Result<(), Error> {
+        let settle = self.process.families().iter().map(|family| family.tag_settle()).max();
+        let notice = Notice::delete(self.tag_key(tag)?, None);
+        self.invalidate(vec![notice], settle.unwrap_or_default()).await
+    }
+
+    pub async fn clear(
+        self: &Arc<Self>,
+        family: &Arc<Family>,
+        settle: Duration,
+    ) -> Result<(), Error> {
+        let keys = family.clear_keys(&self.process.keys);
+        self.invalidate(keys.map(|key| Notice::delete(key, Some(family))).collect(), settle).await
+    }
+
+    /// Adds a key to the fleet's filter, in the background.
+    pub fn admit(self: &Arc<Self>, family: &Arc<Family>, key: &str) {
+        let notices = vec![Notice { act: Act::Admit, ..Notice::delete(key, Some(family)) }];
+        drop(Unsent { site: self, notices });
+    }
+
+    async fn invalidate(
+        self: &Arc<Self>,
+        notices: Vec<Notice>,
+        settle: Duration,
+    ) -> Result<(), Error> {
+        if !settle.is_zero() {
+            self.process.backlog.repeat(&notices, self.now() + settle);
+        }
+        let mut unsent = Unsent { site: self, notices };
+        let (mut failed, mut result) = (0, Ok(()));
+        // Failed notices gather at the front; the rest are taken from the back.
+        while failed < unsent.notices.len() {
+            let from = unsent.notices.len().saturating_sub(CHUNK).max(failed);
+            let outcomes = self.send_all(&unsent.notices[from..]).await;
+            for (notice, outcome) in unsent.notices.split_off(from).into_iter().zip(outcomes) {
+                let Err(error) = outcome else { continue };
+                let optional = notice.act == Act::Admit
+                    && !notice.family.as_ref().is_some_and(|family| family.log.has_filters());
+                if !optional {
+                    result = Err(error.into());
+                }
+                unsent.notices.push(notice);
+                let last = unsent.notices.len() - 1;
+                unsent.notices.swap(failed, last);
+                failed += 1;
+            }
+        }
+        result
+    }
+
+    async fn send_all(&self, notices: &[Notice]) -> Vec<Result<(), StoreError>> {
+        let failures = self.process.backlog.failures();
+        join_all(notices.iter().map(|notice| self.send(notice, failures))).await
+    }
+
+    async fn send(&self, notice: &Notice, failures: u64) -> Result<(), StoreError> {
+        let (process, key) = (&self.process, &*notice.key);
+        let written = match (notice.act, &notice.family) {
+            (Act::Admit, Some(family)) => {
+                let logged = family.log.append(&self.store, process.keys.fleet_hash(key)).await?;
+                (logged || family.log.has_filters()).then_some(&*family.log.key)
+            }
+            (_, Some(family)) if !process.keys.is_record(key) => {
+                self.delete_with_copies(family, key).await?;
+                Some(key)
+            }
+            _ => self.store.delete(key).await.map(|()| Some(key))?,
+        };
+        let node = written.map(|key| self.store.node_of(key));
+        process.backlog.land(notice.clone(), node, failures, self.now());
+        process.apply(notice);
+        Ok(())
+    }
+
+    /// Copies lapse within `max_lag` anyway; deleting them only makes that sooner.
+    async fn delete_with_copies(&self, family: &Family, key: &str) -> Result<(), StoreError> {
+        let copies = family.copy_keys(self, key);
+        // The entry goes first, or a copy could be filled from it again.
+        self.store.delete(key).await?;
+        if !copies.is_empty() {
+            let (hash, now) = (self.process.keys.hash(key), self.now());
+            family.outdated_copies.note(hash, (), now, now + self.context.max_lag);
+            join_all(copies.iter().map(|copy| self.store.delete(copy))).await;
+        }
+        Ok(())
+    }
+
+    fn tend(self: &Arc<Self>) {
+        if let Ok(runtime) = Handle::try_current()
+            && self.process.backlog.needs_tending()
+        {
+            runtime.spawn(self.clone().tend_backlog());
+        }
+    }
+
+    async fn tend_backlog(self: Arc<Self>) {
+        let backlog = &self.process.backlog;
+        while backlog.keep_tending(self.now()) {
+            let repeat_in = backlog.next_repeat().unwrap_or(Time::NEVER) - self.now();
+            let _ = timeout(repeat_in.min(RETRY_EVERY), backlog.wake.notified()).await;
+            // A repeat that fails is owed like any other invalidation.
+            let repeats = self.invalidate(backlog.take_repeats(self.now()), Duration::ZERO);
+            let (_, retried) = join(repeats, self.retry()).await;
+            if retried.is_err() {
+                // Each new failure wakes this task, and mustn't set off a retry of them all.
+                sleep(RETRY_EVERY).await;
+            }
+        }
+    }
+
+    async fn retry(&self) -> Result<(), StoreError> {
+        let mut notices = self.process.backlog.pending_notices();
+        // Mixed, so that the keys of a dead node don't stand in the way of the others.
+        fastrand::shuffle(&mut notices);
+        let mut result = Ok(());
+        for chunk in notices.chunks(CHUNK) {
+            let errors: Vec<_> =
+                self.send_all(chunk).await.into_iter().filter_map(Result::err).collect();
+            let hopeless = errors.len() == chunk.len();
+            result = errors.into_iter().next().map_or(result, Err);
+            if hopeless {
+                break;
+            }
+        }
+        result
+    }
+
+    pub async fn shutdown(self: &Arc<Self>) -> Result<(), Error> {
+        let (backlog, deadline) = (&self.process.backlog, self.now() + SHUTDOWN_WITHIN);
+        self.closing.store(true, SeqCst);
+        let busy = || {
+            self.leases.load(SeqCst) > 0 || backlog.pending() > 0 || backlog.next_repeat().is_some()
+        };
+        while busy() && self.now() < deadline {
+            sleep(Duration::from_millis(10)).await;
+        }
+        self.closing.store(false, SeqCst);
+        // Repeats that aren't due yet are better sent early than never.
+        let _ =
+            self.invalidate(backlog.take_repeats(Time::NEVER - RETRY_EVERY), Duration::ZERO).await;
+        Ok(self.retry().await?)
+    }
+}

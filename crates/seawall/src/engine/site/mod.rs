@@ -1,0 +1,60 @@
+//! What all the caches of one [`Seawall`](crate::Seawall) share.
+
+mod backlog;
+mod family;
+mod invalidate;
+mod process;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+pub(crate) use self::family::Family;
+pub(crate) use self::process::Process;
+use crate::Error;
+use crate::alerts::Event;
+use crate::clock::Time;
+use crate::hot::HotKeys;
+use crate::key::MAX_KEY_LEN;
+use crate::redlock::Redlock;
+use crate::store::{Context, Store, StoreError};
+
+pub(crate) struct Site {
+    pub process: Arc<Process>,
+    pub context: Context,
+    pub store: Arc<dyn Store>,
+    pub redlock: Option<Redlock>,
+    pub hot: HotKeys,
+    /// Leases held, which a shutdown waits to see released.
+    pub leases: AtomicUsize,
+    pub closing: AtomicBool,
+}
+
+impl Site {
+    pub fn new(
+        process: Arc<Process>,
+        context: Context,
+        store: Arc<dyn Store>,
+        redlock: Option<Redlock>,
+    ) -> Self {
+        let (leases, closing) = Default::default();
+        Self { process, context, store, redlock, hot: HotKeys::new(), leases, closing }
+    }
+
+    pub fn now(&self) -> Time {
+        self.context.clock.now()
+    }
+
+    pub fn tag_key(&self, tag: &str) -> Result<String, Error> {
+        if tag.len() > MAX_KEY_LEN {
+            return Err(Error::InvalidKey("its tag is longer than 4 KiB"));
+        }
+        Ok(self.process.keys.record(format_args!("tag:{tag}")))
+    }
+
+    /// Reports an error that reads work around. A lost node has been reported already.
+    pub fn note(&self, error: &StoreError) {
+        if let StoreError::Refused(cause) = error {
+            self.process.alerts.raise(Event::StoreRefused { cause: cause.to_string() });
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! What the store holds for one key: a value or absence, and any lease or failure beside it.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::clock::Time;
+use crate::record::{self, Kind};
+use crate::store::Record;
+
+/// The largest encoded value, in bytes.
+pub const MAX_VALUE_LEN: usize = 16 << 20;
+
+const FIELDS_LEN: usize = 45;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    /// New with each change of state. While the entry is leased, this is the lease's token.
+    pub stamp: u64,
+    pub label: Label,
+    /// A digest of the tags' tokens, as they were before the load began.
+    pub tokens: u64,
+    pub content: Option<Content>,
+    pub state: State,
+    /// Loads that have failed since one succeeded.
+    pub failures: u8,
+}
+
+/// Which definition of a cache made an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Label {
+    /// A hash of the cache's `version`, or 0 without one.
+    pub version: u32,
+    /// A hash of the names of the key's tags.
+    pub tags: u32,
+}
+
+impl Label {
+    pub fn accepts(self, other: Self) -> bool {
+        self.tags == other.tags
+            && (self.version == other.version || self.version == 0 || other.version == 0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Content {
+    /// `None` is absence.
+    pub body: Option<Bytes>,
+    pub refresh_at: Time,
+    pub expires: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum State {
+    Idle,
+    Leased { until: Time },
+    Failed { until: Time },
+}
+
+/// When a record was read, on this process's clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReadAt {
+    pub asked: Time,
+    pub answered: Time,
+    /// The store's tick.
+    pub tick: Duration,
+    /// When an earlier read found another record there, or zero.
+    pub written_after: Time,
+}
+
+/// Milliseconds from `now`, rounded down.
+fn offset(time: Time, now: Time) -> i64 {
+    let past = (now - time).as_nanos().div_ceil(1_000_000) as i64;
+    (time - now).as_millis() as i64 - past
+}
+
+fn shifted(time: Time, offset: i64) -> Time {
+    let distance = Duration::from_millis(offset.unsigned_abs());
+    if offset < 0 { time - distance } else { time + distance }
+}
+
+impl Entry {
+    /// Times are written as distances from the write. A reader learns the entry's age from
+    /// how much of `ttl` the store has used up, so no two hosts' clocks are ever compared.
+    pub fn encode(&self, now: Time, ttl: Duration) -> Bytes {
+        let body = self.content.as_ref().and_then(|content| content.body.as_deref());
+        let (content, refresh_at, expires) = match &self.content {
+            None => (0, now, now),
+            Some(content) => (1 + u8::from(body.is_some()), content.refresh_at, content.expires),
+        };
+        let (state, until) = match self.state {
+            State::Idle => (0, now),
+            State::Leased { until } => (1, until),
+            State::Failed { until } => (2, until),
+        };
+        let body = body.unwrap_or_default();
+        let mut bytes = record::begin(Kind::Entry, self.stamp, FIELDS_LEN + body.len());
+        bytes.put_slice(&[content, state, self.failures]);
+        bytes.put_u32_le(self.label.version);
+        bytes.put_u32_le(self.label.tags);
+        bytes.put_u64_le(self.tokens);
+        bytes.put_u64_le(ttl.as_millis() as u64);
+        bytes.put_i64_le(offset(refresh_at, now));
+        bytes.put_i64_le(offset(expires, now));
+        bytes.put_u16_le((until - now).as_millis().try_into().unwrap_or(u16::MAX));
+        bytes.put_slice(body);
+        bytes.into()
+    }
+
+    pub fn stamp_of(record: &Record) -> Option<u64> {
+        record::open(Kind::Entry, &record.bytes).map(|(stamp, _)| stamp)
+    }
+
+    /// Where the entry's age is uncertain, a value seems older and a lease younger.
+    pub fn decode(record: &Record, read: ReadAt) -> Option<Self> {
+        let (stamp, rest) = record::open(Kind::Entry, &record.bytes)?;
+        let (mut fields, body) = rest.split_at_checked(FIELDS_LEN)?;
+        let (content, state, failures) = (fields.get_u8(), fields.get_u8(), fields.get_u8());
+        let label = Label { version: fields.get_u32_le(), tags: fields.get_u32_le() };
+        let tokens = fields.get_u64_le();
+        let age = Duration::from_millis(fields.get_u64_le()).saturating_sub(record.left);
+        let (refresh_in, expires_in) = (fields.get_i64_le(), fields.get_i64_le());
+        let until = read.answered - age + Duration::from_millis(fields.get_u16_le().into());
+
+        let earliest = read.asked - age - read.tick;
+        let written = read.written_after.clamp(earliest, earliest + 2 * read.tick);
+        let holding = |body| Content {
+            body,
+            refresh_at: shifted(written, refresh_in),
+            expires: shifted(written, expires_in),
+        };
+        let content = match content {
+            0 => None,
+            1 => Some(holding(None)),
+            2 => Some(holding(Some(record.bytes.slice_ref(body)))),
+            _ => return None,
+        };
+        let state = match state {
+            0 => State::Idle,
+            1 => State::Leased { until: until + read.tick },
+            2 => State::Failed { until },
+            _ => return None,
+        };
+        Some(Self { stamp, label, tokens, content, state, failures })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::store::Version;
+
+    fn at(millis: u64) -> Time {
+        Time::ZERO + Duration::from_millis(millis)
+    }
+
+    fn read(bytes: Bytes, left: u64, now: u64, tick: u64) -> Option<Entry> {
+        let version = Version::of(&bytes, None);
+        let record = Record { bytes, left: Duration::from_millis(left), version };
+        let (asked, tick) = (at(now), Duration::from_millis(tick));
+        Entry::decode(&record, ReadAt { asked, answered: asked, tick, written_after: Time::ZERO })
+    }
+
+    fn leased(written: u64) -> Entry {
+        Entry {
+            stamp: 0x0807_0605_0403_0201,
+            label: Label { version: 9, tags: 10 },
+            tokens: 11,
+            content: Some(Content {
+                body: Some(Bytes::from_static(b"{}")),
+                refresh_at: at(written - 2),
+                expires: at(written + 4000),
+            }),
+            state: State::Leased { until: at(written + 1500) },
+            failures: 3,
+        }
+    }
+
+    #[test]
+    fn format_1_keeps_its_bytes() {
+        let expected: &[&[u8]] = &[
+            b"SW\x01E\x01\x02\x03\x04\x05\x06\x07\x08\x02\x01\x03",
+            b"\x09\0\0\0\x0a\0\0\0\x0b\0\0\0\0\0\0\0\x88\x13\0\0\0\0\0\0",
+            b"\xfe\xff\xff\xff\xff\xff\xff\xff\xa0\x0f\0\0\0\0\0\0\xdc\x05{}",
+        ];
+        assert_eq!(leased(100).encode(at(100), Duration::from_secs(5)), expected.concat());
+    }
+
+    #[test]
+    fn a_reader_with_another_clock_sees_the_life_that_is_left() {
+        let bytes = leased(100).encode(at(100), Duration::from_secs(5));
+        assert_eq!(read(bytes, 4000, 901_000, 0), Some(leased(900_000)));
+    }
+
+    #[test]
+    fn a_coarse_clock_ages_the_value_and_spares_the_lease() {
+        let bytes = leased(100).encode(at(100), Duration::from_secs(5));
+        let entry = read(bytes, 4000, 901_000, 1000).unwrap();
+        assert_eq!((entry.content, entry.state), (leased(899_000).content, leased(901_000).state));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_entry_is_refused_or_keeps_its_body(
+            damage in prop::collection::vec((0..57usize, any::<u8>()), 0..8),
+            len in 0..=59usize,
+            left: u64,
+        ) {
+            let mut bytes = leased(100).encode(at(100), Duration::from_secs(5)).to_vec();
+            damage.into_iter().for_each(|(index, byte)| bytes[index] = byte);
+            bytes.truncate(len);
+            if let Some(entry) = read(bytes.clone().into(), left, 5, 1000) {
+                let body = entry.content.and_then(|content| content.body);
+                prop_assert!(body.is_none_or(|body| body == bytes[57..]));
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The bits. The fleet shares them, so where a key's bits fall is part of the stored format.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// With ten bits set for each key, this gives 0.1% false positives when full.
+const BITS_PER_KEY: f64 = 14.4;
+const PROBES: u64 = 10;
+const LEAST_CAPACITY: u64 = 10_000;
+
+pub(super) struct Bloom {
+    words: Box<[AtomicU64]>,
+    /// The keys inserted that set a new bit.
+    keys: AtomicU64,
+}
+
+impl Bloom {
+    /// Has room for a quarter more than `keys`.
+    pub fn for_keys(keys: u64) -> Self {
+        let capacity = (keys + keys / 4).max(LEAST_CAPACITY);
+        Self::of_words((capacity as f64 * BITS_PER_KEY / 64.0).ceil() as usize, 0)
+    }
+
+    pub fn of_words(words: usize, keys: u64) -> Self {
+        Self { words: (0..words).map(|_| AtomicU64::new(0)).collect(), keys: AtomicU64::new(keys) }
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        &self.words
+    }
+
+    pub fn size(&self) -> usize {
+        size_of_val(&*self.words)
+    }
+
+    pub fn keys(&self) -> u64 {
+        self.keys.load(Ordering::Relaxed)
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        self.keys() as f64 * BITS_PER_KEY > (self.words.len() * 64) as f64
+    }
+
+    #[inline]
+    fn bits(&self, hash: u64) -> impl Iterator<Item = (&AtomicU64, u64)> {
+        let stride = hash.rotate_left(32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (0..PROBES).map(move |probe| {
+            let point = hash.wrapping_add(stride.wrapping_mul(probe));
+            let bit = ((u128::from(point) * (self.words.len() as u128 * 64)) >> 64) as usize;
+            (&self.words[bit / 64], 1 << (bit % 64))
+        })
+    }
+
+    #[inline]
+    pub fn contains(&self, hash: u64) -> bool {
+        self.bits(hash).all(|(word, bit)| word.load(Ordering::Acquire) & bit != 0)
+    }
+
+    pub fn insert(&self, hash: u64) {
+        // Plain reads first: the processor overlaps their cache misses, as it can't for writes.
+        let set = self.bits(hash).filter(|(word, bit)| word.load(Ordering::Acquire) & bit != 0);
+        if set.count() < PROBES as usize {
+            for (word, bit) in self.bits(hash) {
+                word.fetch_or(bit, Ordering::AcqRel);
+            }
+            self.keys.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xxhash_rust::xxh3::xxh3_64;
+
+    use super::*;
+
+    #[test]
+    fn a_full_filter_has_every_key_and_about_one_false_positive_in_a_thousand() {
+        let (bloom, hash) = (Bloom::for_keys(40_000), |key: u64| xxh3_64(&key.to_le_bytes()));
+        (0..50_000).for_each(|key| bloom.insert(hash(key)));
+        assert!((0..50_000).all(|key| bloom.contains(hash(key))));
+        let false_positives = (50_000..250_000).filter(|&key| bloom.contains(hash(key))).count();
+        assert!((150..250).contains(&false_positives), "{false_positives}");
+        assert!(!bloom.is_overfull());
+        (50_000..51_000).for_each(|key| bloom.insert(hash(key)));
+        assert!(bloom.is_overfull());
+    }
+}

@@ -1,0 +1,105 @@
+//! A Bloom filter of the keys that exist, which turns away reads of those that don't.
+//!
+//! One process scans the origin and publishes the filter ([`shared`]); keys invalidated since
+//! go to a [`log`] in the store, which every process follows ([`upkeep`]). A filter rejects only
+//! while it is complete and has read that log within `max_lag`.
+
+mod bloom;
+mod log;
+mod shared;
+mod upkeep;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::bloom::Bloom;
+pub(crate) use self::log::Log;
+pub(crate) use self::upkeep::{Scan, Upkeep};
+use crate::clock::{AtomicTime, Time};
+
+/// Rejected keys that are checked at the origin anyway, each second.
+const PROBES: u32 = 8;
+const PROBES_IN_A_FLOOD: u32 = 1;
+
+#[derive(Default)]
+pub(crate) struct Filter {
+    bloom: ArcSwapOption<Bloom>,
+    trusted_until: AtomicTime,
+    unread: Mutex<Unread>,
+    log_changed: Notify,
+    probes_left: AtomicU32,
+    probes_renew: AtomicTime,
+    flooded: AtomicBool,
+}
+
+/// What this process has done to the log since it last asked for it.
+#[derive(Default)]
+struct Unread {
+    admitted: Vec<u64>,
+    deleted: bool,
+}
+
+impl Filter {
+    #[inline]
+    pub fn lacks(&self, hash: u64, now: Time) -> bool {
+        now < self.trusted_until.get()
+            && self.bloom.load().as_ref().is_some_and(|bloom| !bloom.contains(hash))
+    }
+
+    /// Whether the next key that the filter lacks may be checked at the origin.
+    #[inline]
+    pub fn may_probe(&self, now: Time) -> bool {
+        let may = self.probes_left.load(Relaxed) > 0 || now >= self.probes_renew.get();
+        if !may && !self.flooded.load(Relaxed) {
+            self.flooded.store(true, Relaxed);
+        }
+        may
+    }
+
+    pub fn take_probe(&self, now: Time) -> bool {
+        let (renew, second) = (self.probes_renew.get(), Duration::from_secs(1));
+        if now >= renew {
+            self.probes_renew.set(now + second);
+            let flooded = self.flooded.swap(false, Relaxed) && now < renew + second;
+            self.probes_left.store(if flooded { PROBES_IN_A_FLOOD } else { PROBES }, Relaxed);
+        }
+        self.probes_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    pub fn size(&self, now: Time) -> Option<usize> {
+        self.bloom.load().as_ref().filter(|_| now < self.trusted_until.get()).map(|b| b.size())
+    }
+
+    fn admit(&self, hash: u64) {
+        let mut unread = self.unread.lock();
+        unread.admitted.push(hash);
+        if let Some(bloom) = &*self.bloom.load() {
+            bloom.insert(hash);
+        }
+    }
+
+    /// `bloom` has all of the log as it was when `unread` was last emptied.
+    fn trust(&self, bloom: &Arc<Bloom>, until: Time) {
+        let unread = self.unread.lock();
+        if unread.deleted {
+            return;
+        }
+        if !self.bloom.load().as_ref().is_some_and(|current| Arc::ptr_eq(current, bloom)) {
+            unread.admitted.iter().for_each(|&hash| bloom.insert(hash));
+            self.bloom.store(Some(bloom.clone()));
+        }
+        self.trusted_until.set(until);
+    }
+
+    fn fail_open(&self) {
+        let mut unread = self.unread.lock();
+        unread.deleted = true;
+        self.trusted_until.set(Time::ZERO);
+        self.bloom.store(None);
+    }
+}

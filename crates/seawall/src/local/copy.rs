@@ -1,0 +1,89 @@
+//! A local copy, and the rule for trusting it.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::clock::Time;
+use crate::store::Watch;
+use crate::tags::Token;
+
+/// A decoded value. The typed cache knows what it is.
+pub(crate) type Value = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct LocalCopy {
+    /// `None` is absence.
+    pub value: Option<Value>,
+    pub basis: Arc<Basis>,
+    /// When the store must be asked again, even if nothing has changed.
+    pub until: Time,
+    /// Until when it may be served if neither store nor origin can be reached.
+    pub fallback_until: Time,
+}
+
+impl LocalCopy {
+    #[inline]
+    pub fn holds_at(&self, time: Time) -> bool {
+        time < self.until && self.basis.holds_at(time)
+    }
+}
+
+/// What a copy's trust rests on. Copies share these, which keeps each one small.
+pub(crate) struct Basis {
+    pub cache: u64,
+    pub stale: bool,
+    watch: Option<Arc<Watch>>,
+    tokens: Box<[Arc<Token>]>,
+}
+
+impl Basis {
+    #[inline]
+    fn holds_at(&self, time: Time) -> bool {
+        self.watch.as_ref().is_none_or(|watch| watch.holds_at(time))
+            && self.tokens.iter().all(|token| token.holds_at(time))
+    }
+
+    /// Whether there was word of a change, as opposed to no word at all.
+    pub fn is_disturbed(&self) -> bool {
+        self.watch.as_deref().is_some_and(Watch::is_revoked)
+            || self.tokens.iter().any(|token| token.is_disturbed())
+    }
+
+    /// The memory to charge a copy: with tags, it may be the only user of this and of them.
+    pub(super) fn size(&self) -> usize {
+        const PER_TAG: usize = 400;
+        self.tokens.len().saturating_sub(1) * PER_TAG
+    }
+}
+
+/// The bases that a cache used last.
+#[derive(Default)]
+pub(crate) struct Bases(Mutex<VecDeque<Arc<Basis>>>);
+
+impl Bases {
+    const KEPT: usize = 16;
+
+    pub fn get(
+        &self,
+        cache: u64,
+        stale: bool,
+        watch: Option<Arc<Watch>>,
+        tokens: &[Arc<Token>],
+    ) -> Arc<Basis> {
+        let same = |basis: &&Arc<Basis>| {
+            basis.stale == stale
+                && Watch::same(basis.watch.as_ref(), watch.as_ref())
+                && basis.tokens.iter().map(Arc::as_ptr).eq(tokens.iter().map(Arc::as_ptr))
+        };
+        let mut recent = self.0.lock();
+        if let Some(basis) = recent.iter().find(same) {
+            return basis.clone();
+        }
+        let basis = Arc::new(Basis { cache, stale, watch, tokens: tokens.into() });
+        recent.truncate(Self::KEPT - 1);
+        recent.push_front(basis.clone());
+        basis
+    }
+}

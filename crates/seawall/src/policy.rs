@@ -1,0 +1,170 @@
+//! A cache's rules of freshness and backoff. Nothing here does I/O or reads a clock.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::clock::{LONGEST, Time};
+use crate::entry::{Content, Entry, State};
+use crate::record::unique;
+
+/// How long a lease lasts unless it is renewed.
+pub(crate) const LEASE: Duration = Duration::from_millis(1500);
+pub(crate) const RENEW_EVERY: Duration = Duration::from_millis(500);
+/// How long after its backoff a failure still lengthens the next one.
+pub(crate) const FAILURE_MEMORY: Duration = Duration::from_secs(2);
+/// How soon to look again at an entry that is due a refresh which nobody has begun.
+const RECHECK: Duration = Duration::from_millis(100);
+
+/// How soon other processes see an invalidation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Consistency {
+    /// Within `max_lag`, and within milliseconds where the store pushes.
+    #[default]
+    Bounded,
+    /// At once: every read asks the store.
+    Strict,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub ttl: Duration,
+    pub absent_ttl: Duration,
+    pub jitter: f64,
+    pub timeout: Duration,
+    pub wait: Duration,
+    pub strict: bool,
+    pub stale_while_refresh: Duration,
+    pub stale_if_error: Duration,
+    pub local: bool,
+    pub spread: usize,
+    pub settle: Duration,
+}
+
+/// What to do about an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    Serve(Serving),
+    /// Someone else is loading it.
+    Wait {
+        until: Time,
+    },
+    /// Its last load failed, too recently to try again.
+    Fail,
+    Load,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Serving {
+    pub stale: bool,
+    /// A refresh is due, and nobody has begun one.
+    pub refresh: bool,
+    /// The step stays the same until then, unless the entry changes.
+    pub until: Time,
+}
+
+/// How long to leave a key alone after this many failures in a row.
+pub(crate) fn backoff(failures: u8) -> Duration {
+    (Duration::from_millis(50) * (1 << failures.clamp(1, 5))).min(Duration::from_secs(1))
+}
+
+impl Policy {
+    pub fn next_step(&self, entry: &Entry, now: Time) -> Step {
+        let (busy_until, otherwise) = match entry.state {
+            State::Leased { until } if now < until => (Some(until), Step::Wait { until }),
+            State::Failed { until } if now < until => (Some(until), Step::Fail),
+            _ => (None, Step::Load),
+        };
+        let Some(content) = &entry.content else { return otherwise };
+        let grace = match otherwise {
+            Step::Fail => self.stale_if_error,
+            _ if entry.failures > 0 => self.stale_if_error.min(self.stale_while_refresh),
+            _ => self.stale_while_refresh,
+        };
+        let stale = now >= content.expires;
+        let end = if stale { past_ttl(content, grace) } else { content.expires };
+        if now >= end {
+            return otherwise;
+        }
+        let due = now >= content.refresh_at;
+        let until = if due { busy_until.unwrap_or(now + RECHECK) } else { content.refresh_at };
+        Step::Serve(Serving { stale, refresh: due && busy_until.is_none(), until: until.min(end) })
+    }
+
+    /// Until when `content` may stand in for a load that failed or was shed.
+    pub fn fallback_until(&self, content: &Content) -> Time {
+        past_ttl(content, self.stale_if_error)
+    }
+
+    /// The longest that the store holds a value that has this TTL.
+    pub fn life(&self, ttl: Duration) -> Duration {
+        ttl.saturating_add(self.longest_grace()).min(LONGEST)
+    }
+
+    fn longest_grace(&self) -> Duration {
+        self.stale_while_refresh.max(self.stale_if_error)
+    }
+
+    /// When the entry is of no more use to anyone.
+    pub fn useful_until(&self, entry: &Entry) -> Time {
+        let content = entry.content.as_ref().map(|content| past_ttl(content, self.longest_grace()));
+        content.unwrap_or_default().max(match entry.state {
+            State::Idle => Time::ZERO,
+            State::Leased { until } => until,
+            State::Failed { until } => until + FAILURE_MEMORY,
+        })
+    }
+
+    /// The result of a load. `random` is in `0.0..1.0`.
+    pub fn content(
+        &self,
+        body: Option<Bytes>,
+        ttl: Option<Duration>,
+        now: Time,
+        random: f64,
+    ) -> Content {
+        let full = ttl.unwrap_or(if body.is_some() { self.ttl } else { self.absent_ttl });
+        let life = full.min(LONGEST).mul_f64(1.0 - self.jitter * random);
+        Content { body, refresh_at: now + (life - life / 5), expires: now + life }
+    }
+
+    /// `entry` in its next state, keeping its content for as long as that can be served.
+    fn moved(&self, entry: Entry, state: State, now: Time) -> Entry {
+        let content = entry.content.filter(|kept| now < past_ttl(kept, self.longest_grace()));
+        Entry { stamp: unique(), content, state, ..entry }
+    }
+
+    pub fn leased(&self, entry: Entry, now: Time) -> Entry {
+        self.moved(entry, State::Leased { until: now + LEASE }, now)
+    }
+
+    pub fn released(&self, entry: Entry, now: Time) -> Entry {
+        self.moved(entry, State::Idle, now)
+    }
+
+    pub fn failed(&self, entry: Entry, now: Time) -> Entry {
+        let failures = entry.failures.saturating_add(1);
+        let state = State::Failed { until: now + backoff(failures) };
+        self.moved(Entry { failures, ..entry }, state, now)
+    }
+
+    pub fn filled(&self, entry: Entry, content: Content) -> Entry {
+        Entry { stamp: unique(), content: Some(content), state: State::Idle, failures: 0, ..entry }
+    }
+}
+
+/// Absence is never served stale.
+fn past_ttl(content: &Content, grace: Duration) -> Time {
+    content.expires + if content.body.is_some() { grace } else { Duration::ZERO }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_from_a_tenth_of_a_second_to_one() {
+        let millis = [1, 2, 3, 4, 5, 255].map(|failures| backoff(failures).as_millis());
+        assert_eq!(millis, [100, 200, 400, 800, 1000, 1000]);
+    }
+}

@@ -1,0 +1,138 @@
+//! Counters that threads can bump without sharing a cache line.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+const STRIPES: usize = 32;
+const LATENCY_BOUNDS_MS: [u64; 13] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000];
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $field:ident: $counter:ident,)*) => {
+        /// One cache's counts in this process, since it was built.
+        ///
+        /// Each read is counted in exactly one of the first six fields.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $field: u64,)*
+            /// How long calls to the origin took.
+            pub load_latency: Histogram,
+            /// The filter's size, while it is able to reject keys.
+            pub filter_bytes: Option<usize>,
+        }
+
+        #[derive(Clone, Copy)]
+        pub(crate) enum Count {
+            $($counter,)*
+        }
+
+        const COUNTERS: usize = [$(Count::$counter),*].len();
+
+        impl Counters {
+            pub fn snapshot(&self, filter_bytes: Option<usize>) -> Stats {
+                let load_latency = self.latency.lock().clone();
+                Stats { $($field: self.total(Count::$counter),)* load_latency, filter_bytes }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Reads answered by the local tier.
+    local_hits: LocalHit,
+    /// Reads answered by the store, perhaps after another process's load.
+    store_hits: StoreHit,
+    /// Reads answered by a load in this process.
+    loaded_reads: LoadedRead,
+    /// Reads that the filter rejected.
+    filtered: Filtered,
+    /// Reads answered with the default.
+    defaults: Default,
+    /// Reads that gave an error.
+    errors: Error,
+    /// Reads that found the key absent, in a tier or at the origin.
+    absent: Absent,
+    /// Reads given a value past its TTL.
+    stale: Stale,
+    /// Keys loaded, or tried.
+    loads: Load,
+    /// Loads that failed or timed out.
+    failed_loads: FailedLoad,
+    /// Calls to the loader. A batch is one call.
+    origin_calls: OriginCall,
+    /// Loads that ran while the old value was served.
+    refreshes: Refresh,
+    /// Those of them that failed.
+    failed_refreshes: FailedRefresh,
+    /// Loads refused by the concurrency cap or the breaker.
+    shed: Shed,
+    /// Keys invalidated.
+    invalidations: Invalidation,
+    /// Rows that existed although the filter rejected them.
+    filter_misses: FilterMiss,
+}
+
+/// Durations, counted in buckets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Histogram {
+    /// Each bucket's upper bound and its own count. The last bound is [`Duration::MAX`].
+    pub buckets: Vec<(Duration, u64)>,
+    /// All the durations together.
+    pub sum: Duration,
+}
+
+impl Default for Histogram {
+    fn default() -> Self {
+        let bounds = LATENCY_BOUNDS_MS.map(Duration::from_millis).into_iter();
+        let buckets = bounds.chain([Duration::MAX]).map(|bound| (bound, 0)).collect();
+        Self { buckets, sum: Duration::ZERO }
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Stripe([AtomicU64; COUNTERS]);
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    stripes: [Stripe; STRIPES],
+    latency: Mutex<Histogram>,
+}
+
+#[inline]
+fn stripe_of_this_thread() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(1);
+    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(THREADS.fetch_add(1, Relaxed));
+    }
+    NUMBER.get() % STRIPES
+}
+
+impl Counters {
+    /// Gives a number that grows by one with each such call on this thread, to sample by.
+    #[inline]
+    pub fn count(&self, counter: Count) -> u64 {
+        self.add(counter, 1)
+    }
+
+    #[inline]
+    pub fn add(&self, counter: Count, amount: u64) -> u64 {
+        self.stripes[stripe_of_this_thread()].0[counter as usize].fetch_add(amount, Relaxed)
+    }
+
+    pub fn origin_call(&self, took: Duration) {
+        self.count(Count::OriginCall);
+        let mut latency = self.latency.lock();
+        let bucket = latency.buckets.partition_point(|&(bound, _)| bound < took);
+        latency.buckets[bucket].1 += 1;
+        latency.sum += took;
+    }
+
+    fn total(&self, counter: Count) -> u64 {
+        self.stripes.iter().map(|stripe| stripe.0[counter as usize].load(Relaxed)).sum()
+    }
+}

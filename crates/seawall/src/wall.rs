@@ -1,0 +1,217 @@
+//! The entry point: one store, and what its caches share.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::broadcast;
+
+use crate::clock::Clock;
+use crate::engine::{Process, Site};
+use crate::redlock::{Deaf, Redlock};
+use crate::store::memory::MemoryStore;
+use crate::store::{self, Context, Store, StoreStatus};
+use crate::{CacheBuilder, Error, Event, HotKey, SetupError};
+
+/// A connection to one store, and the local tier that its caches share. Cheap to clone.
+///
+/// It runs on the caller's tokio runtime, which needs its time driver.
+#[derive(Clone)]
+pub struct Seawall {
+    site: Arc<Site>,
+}
+
+/// Builds a [`Seawall`].
+#[derive(Clone)]
+#[must_use]
+pub struct SeawallBuilder {
+    namespace: String,
+    max_lag: Duration,
+    local_size: usize,
+    redlock: Vec<String>,
+}
+
+/// How the store and the local tier are doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The store.
+    pub store: StoreStatus,
+    /// Invalidations that have failed, and are being retried.
+    pub pending_invalidations: usize,
+    /// Keys in the local tier.
+    pub local_entries: usize,
+    /// The memory that they are reckoned to hold.
+    pub local_bytes: usize,
+}
+
+impl Seawall {
+    /// Begins a `Seawall` with settings of your own.
+    pub fn builder() -> SeawallBuilder {
+        SeawallBuilder {
+            namespace: "sw".into(),
+            max_lag: Duration::from_secs(2),
+            local_size: 128 << 20,
+            redlock: Vec::new(),
+        }
+    }
+
+    /// [`SeawallBuilder::connect`] with the default settings.
+    pub async fn connect(url: &str) -> Result<Self, SetupError> {
+        Self::builder().connect(url).await
+    }
+
+    /// [`SeawallBuilder::in_process`] with the default settings.
+    pub fn in_process() -> Self {
+        Self::builder().in_process().expect("the default settings are valid")
+    }
+
+    /// Begins a cache. Its entries are stored as `{namespace}:{name}:{key}`, and are shared
+    /// with every cache of that name on the store.
+    pub fn cache<K, V>(&self, name: &str) -> CacheBuilder<K, V> {
+        CacheBuilder::new(self.site.clone(), name)
+    }
+
+    /// Invalidates every entry with this tag, in every cache, with one command.
+    ///
+    /// It fails as [`Cache::invalidate`](crate::Cache::invalidate) does.
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
+        self.site.invalidate_tag(tag).await
+    }
+
+    /// This process's most read keys, hottest first; at most 100.
+    pub fn hot_keys(&self) -> Vec<HotKey> {
+        self.site.hot.top(self.site.now())
+    }
+
+    /// How the store and the local tier are doing.
+    pub fn status(&self) -> Status {
+        let (local_entries, local_bytes) = self.site.process.local.usage();
+        let pending_invalidations = self.site.process.backlog.pending();
+        Status {
+            store: self.site.store.status(),
+            pending_invalidations,
+            local_entries,
+            local_bytes,
+        }
+    }
+
+    /// The events from now on. Each is also logged through `tracing`.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.site.process.alerts.subscribe()
+    }
+
+    /// Call this before the process exits. It ends the loads that hold leases, releases those,
+    /// and sends the invalidations that are pending or due to be repeated. It takes at most
+    /// about five seconds, and fails if an invalidation still hasn't landed.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.site.shutdown().await
+    }
+}
+
+impl SeawallBuilder {
+    /// The prefix of every key in the store. The default is `sw`.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How long a local copy is trusted without word from the store. The default is 2 s.
+    pub fn max_lag(mut self, max_lag: Duration) -> Self {
+        self.max_lag = max_lag;
+        self
+    }
+
+    /// The bytes that the local tier may hold, for all caches together. The default is 128 MiB.
+    pub fn local_size(mut self, bytes: usize) -> Self {
+        self.local_size = bytes;
+        self
+    }
+
+    /// URLs of independent Redis servers. A load also takes a lock on a majority of them,
+    /// so that it stays single while the store is lost.
+    pub fn redlock(mut self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.redlock = urls.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Connects to the store at `url`: `redis://`, `rediss://`, `redis+cluster://H:P,H:P`,
+    /// `redis+sentinel://H:P,H:P/NAME` or `memcached://H:P,H:P`.
+    ///
+    /// A store that is down is no error: reads go to the origin until it answers.
+    /// A wrong URL or password is one.
+    pub async fn connect(self, url: &str) -> Result<Seawall, SetupError> {
+        let (process, context) = self.prepare(Clock::real())?;
+        let open = async |option, url: &str, context| {
+            let opened = store::connect(url, context).await;
+            opened.map_err(|cause| SetupError::new(option, format!("can't be used: {cause}")))
+        };
+        let unheard = Context { listener: Arc::new(Deaf), ..context.clone() };
+        let mut opening = vec![open("store", url, context.clone())];
+        for url in &self.redlock {
+            opening.push(open("redlock", url, unheard.clone()));
+        }
+        let mut servers = try_join_all(opening).await?;
+        let store = servers.remove(0);
+        let status = store.status();
+        if !status.pushes && status.nodes_up > 0 {
+            let (kind, max_lag) = (status.kind, self.max_lag);
+            tracing::info!("{kind} can't push: waiters poll, and local copies live {max_lag:?}");
+        }
+        let redlock = (!servers.is_empty()).then_some(Redlock { servers });
+        Ok(Seawall { site: Arc::new(Site::new(process, context, store, redlock)) })
+    }
+
+    /// Uses a store inside this process, of the same size as the local tier. It suits a single
+    /// process, and tests: it follows tokio's paused time.
+    pub fn in_process(self) -> Result<Seawall, SetupError> {
+        let problem = "guards a shared store; set `store`, or leave it out";
+        SetupError::unless(self.redlock.is_empty(), "redlock", problem)?;
+        let capacity = self.local_size.max(2 * crate::MAX_VALUE_LEN);
+        self.over(|context| Arc::new(MemoryStore::new(capacity, context)))
+    }
+
+    /// For Seawall's own tests.
+    #[doc(hidden)]
+    pub fn over(self, open: impl FnOnce(Context) -> Arc<dyn Store>) -> Result<Seawall, SetupError> {
+        let (process, context) = self.prepare(Clock::pausable())?;
+        let store = open(context.clone());
+        Ok(Seawall { site: Arc::new(Site::new(process, context, store, None)) })
+    }
+
+    fn prepare(&self, clock: Clock) -> Result<(Arc<Process>, Context), SetupError> {
+        let plain = |letter: char| !letter.is_control() && !"{} ".contains(letter);
+        SetupError::unless(
+            (1..=128).contains(&self.namespace.len()) && self.namespace.chars().all(plain),
+            "namespace",
+            "must be 1 to 128 bytes, without spaces or braces; try `sw`",
+        )?;
+        SetupError::unless(
+            (Duration::from_millis(50)..=Duration::from_secs(3600)).contains(&self.max_lag),
+            "max_lag",
+            "must be from 50ms to 1h; for no lag at all, use strict consistency",
+        )?;
+        let distinct = self.redlock.iter().collect::<std::collections::HashSet<_>>().len();
+        SetupError::unless(distinct == self.redlock.len(), "redlock", "names a server twice")?;
+        let process = Arc::new(Process::new(&self.namespace, self.local_size, clock));
+        Ok((process.clone(), Context { clock, max_lag: self.max_lag, listener: process }))
+    }
+}
+
+impl fmt::Debug for Seawall {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Seawall").field("status", &self.status()).finish()
+    }
+}
+
+/// Leaves out the URLs, which can hold passwords.
+impl fmt::Debug for SeawallBuilder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("SeawallBuilder")
+            .field("namespace", &self.namespace)
+            .field("max_lag", &self.max_lag)
+            .field("local_size", &self.local_size)
+            .finish_non_exhaustive()
+    }
+}
