@@ -51,6 +51,7 @@ impl HttpOrigin {
     pub async fn with_tls(certificates: &Certificates) -> Self {
         let chain = vec![CertificateDer::from_pem_file(&certificates.cert).unwrap()];
         let key = PrivateKeyDer::from_pem_file(&certificates.key).unwrap();
+        #[allow(deprecated, reason = "the features of this build leave one provider")]
         let config =
             ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
         Self::launch(Some(Arc::new(config).into())).await
