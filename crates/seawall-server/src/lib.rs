@@ -4,3 +4,7 @@
 //! `resp` serves to Redis clients and `http` shows to operators. [`commands`] are the verbs of the binary.
 
 pub mod commands;
+pub mod config;
+mod origins;
+pub mod routes;
+pub mod template;

@@ -1,0 +1,61 @@
+//! `seawall check`: tries the file, the store, each origin and each query.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use seawall::Seawall;
+
+use crate::config::{Config, Lookup, StoreSettings};
+use crate::routes::Routes;
+
+/// Prints what it finds, and fails at the first mistake or at anything that can't be reached.
+pub async fn run(path: &Path) -> Result<()> {
+    let mut out = std::io::stdout();
+    let config = Config::load(path)?;
+    writeln!(out, "ok  file {}", path.display())?;
+    writeln!(out, "ok  store {}", check_store(&config.store).await?)?;
+
+    // On a store of their own, the routes take no lease and share no filter with a running fleet.
+    let routes = Routes::build(&config, &Seawall::in_process(), None).await?;
+    routes.check().await?;
+    for origin in &config.origins {
+        writeln!(out, "ok  origin {}", origin.name)?;
+    }
+    for route in &config.routes {
+        let origin = route.origin.as_deref().unwrap_or_default();
+        let source = match &route.lookup {
+            Some(Lookup::Table(table)) => format!("table {} of {origin}", table.name),
+            Some(Lookup::Query(_)) => format!("a query on {origin}"),
+            Some(Lookup::Path(_)) => format!("a path of {origin}"),
+            None => "the application".to_owned(),
+        };
+        writeln!(out, "ok  route {}: {} from {source}", route.name, route.key)?;
+    }
+    Ok(())
+}
+
+/// The store's kind, and what it can promise.
+async fn check_store(settings: &StoreSettings) -> Result<String> {
+    let wall = settings.connect().await?;
+    let store = wall.status().store;
+    let _ = wall.shutdown().await;
+    if store.nodes_up < store.nodes.max(1) {
+        let (up, nodes) = (store.nodes_up, store.nodes.max(1));
+        let problem =
+            format!("{up} of its {nodes} nodes answer; check its address, and that it is running");
+        return Err(settings.place.error("store", problem).into());
+    }
+    let max_lag = settings.max_lag.map_or("2s".to_owned(), |max_lag| format!("{max_lag:?}"));
+    let takeover =
+        if store.kind.eq_ignore_ascii_case("memcached") { "within 4s" } else { "within 2s" };
+    let (woken, takeover, lag) = match (&settings.store, store.pushes) {
+        (None, _) => ("at once", "none, as no other process shares this store", "none".to_owned()),
+        (Some(_), true) => ("by push", takeover, format!("milliseconds, and at most {max_lag}")),
+        (Some(_), false) => ("by polling", takeover, format!("up to {max_lag}")),
+    };
+    Ok(format!(
+        "{}\n      waiters are woken: {woken}\n      takeover from a dead process: {takeover}\n      lag of an invalidation: {lag}",
+        store.kind
+    ))
+}

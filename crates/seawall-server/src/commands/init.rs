@@ -1,0 +1,178 @@
+//! `seawall init`: prints a config that serves a database's tables.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use url::Url;
+
+use crate::config::secrets::expand_url;
+use crate::origins::sql::{Class, Collation, Column, TableName};
+use crate::origins::{Address, Client};
+use crate::template::Template;
+
+const PASSWORD_VARIABLE: &str = "DATABASE_PASSWORD";
+
+/// Prints a route for each table that has a primary key.
+pub async fn run(url: &str) -> Result<()> {
+    let url = if Path::new(url).is_file() { format!("sqlite://{url}") } else { url.to_owned() };
+    let in_url = |problem| anyhow!("the URL: {problem}");
+    let url = expand_url(&url, &|name| std::env::var(name).ok()).map_err(in_url)?;
+    let address = Address::parse(&url, Path::new(""), None).map_err(in_url)?;
+    let Client::Sql(database) = Client::new(&address, &Default::default()).map_err(in_url)? else {
+        bail!(
+            "only a database has tables to list; give a URL that begins with postgres://, mysql:// or sqlite://"
+        );
+    };
+    let tables = database.tables().await.map_err(|failure| match failure.is_passing() {
+        true => anyhow!(
+            "the database can't be reached ({failure}); check its address, and that it is running"
+        ),
+        false => failure.into(),
+    })?;
+    if tables.is_empty() {
+        bail!("the database has no tables; check its name in the URL");
+    }
+
+    let (origin, origin_url) = origin(&address, &url)?;
+    let needs_password = origin_url.contains(PASSWORD_VARIABLE);
+    let mut config = format!(
+        "# Start with `seawall serve FILE`, then GET a key from port 6479 with any Redis client.\n\
+         # Each column that is listed here can be read by every client: remove what they shouldn't see.\n\n\
+         # To share the cache among several servers:\n\
+         # store = \"redis://127.0.0.1:6379\"\n\n\
+         [origin.{}]\nurl = {origin_url}\n",
+        toml_key(&origin)
+    );
+    let mut names = HashSet::new();
+    for table in &tables {
+        let columns = match database.columns(&table.name).await {
+            Err(failure) if failure.is_passing() => return Err(failure.into()),
+            columns => columns.map_err(|failure| format!("it can't be read ({failure})")),
+        };
+        let name = unique(&mut names, identifier(&table.name));
+        config += &columns
+            .and_then(|columns| route(&name, &origin, table, &columns))
+            .unwrap_or_else(|reason| {
+                format!(
+                    "\n# No route for {}: {}.\n",
+                    table.name.escape_debug(),
+                    reason.replace(char::is_control, " ")
+                )
+            });
+    }
+    std::io::stdout().write_all(config.as_bytes())?;
+    if needs_password {
+        eprintln!(
+            "The password is left out. Set {PASSWORD_VARIABLE} to it when you start Seawall."
+        );
+    }
+    Ok(())
+}
+
+/// The origin's name, and its URL as TOML that works from any folder, with a variable for any password.
+fn origin(address: &Address, url: &str) -> Result<(String, String)> {
+    const STAND_IN: &str = "seawall-password";
+    if let Address::Sqlite(path) = address {
+        let name = identifier(&path.file_stem().unwrap_or_default().to_string_lossy());
+        return Ok((name, toml_text(&format!("sqlite://{}", path.display()))));
+    }
+    let mut url = Url::parse(url)?;
+    if url.password().is_some() {
+        let _ = url.set_password(Some(STAND_IN));
+    }
+    let parameters = url.query().map(|query| {
+        let parameters = query.split('&').map(|parameter| match parameter.split_once('=') {
+            Some(("password", _)) => format!("password={STAND_IN}"),
+            Some((name @ ("sslrootcert" | "ssl-ca"), path)) if path != "system" => {
+                format!(
+                    "{name}={}",
+                    std::path::absolute(path).unwrap_or_else(|_| path.into()).display()
+                )
+            }
+            _ => parameter.to_owned(),
+        });
+        parameters.collect::<Vec<_>>().join("&")
+    });
+    url.set_query(parameters.as_deref());
+    Ok((
+        identifier(url.path()),
+        toml_text(url.as_str()).replace(STAND_IN, &format!("${{{PASSWORD_VARIABLE}}}")),
+    ))
+}
+
+fn route(
+    name: &str,
+    origin: &str,
+    table: &TableName,
+    columns: &[Column],
+) -> Result<String, String> {
+    if table.key.is_empty() {
+        return Err("it has no primary key".into());
+    }
+    let mut key = name.to_owned();
+    for part in &table.key {
+        let column = columns
+            .iter()
+            .find(|column| column.name == *part)
+            .ok_or("its primary key can't be read")?;
+        let kind = match column.class {
+            Class::Integer { .. } => ":int",
+            Class::Uuid => ":uuid",
+            Class::Text(Collation::AsciiCaseless | Collation::Caseless) => ":lower",
+            Class::Bytes => return Err("its primary key holds bytes, which takes a `query`".into()),
+            Class::Untyped(_) => {
+                return Err(
+                    "its primary key has no type, so say in `key` whether it is a number".into()
+                );
+            }
+            Class::Text(_) | Class::Other if table.key.last() == Some(part) => ":rest",
+            Class::Text(_) | Class::Other | Class::Decimal => "",
+        };
+        key += &format!(":{{{part}{kind}}}");
+    }
+    if !Template::parse(&key)
+        .is_ok_and(|key| key.placeholders().map(|placeholder| &placeholder.name).eq(&table.key))
+    {
+        return Err("the name of its primary key can't be a placeholder".into());
+    }
+    let mut names: Vec<_> = columns.iter().map(|column| toml_text(&column.name)).collect();
+    if names.iter().map(|name| name.len() + 2).sum::<usize>() > 88 {
+        names = vec![format!("\n    {},\n", names.join(",\n    "))];
+    }
+    Ok(format!(
+        "\n[route.{}]\nkey = {}\norigin = {}\ntable = {}\ncolumns = [{}]\nttl = \"5m\"\n",
+        toml_key(name),
+        toml_text(&key),
+        toml_text(origin),
+        toml_text(&table.name),
+        names.join(", ")
+    ))
+}
+
+/// `Order Lines` becomes `order_lines`.
+fn identifier(name: &str) -> String {
+    let name = name.to_lowercase();
+    let words: Vec<_> = name
+        .split(|character: char| !character.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    if words.is_empty() { "main".into() } else { words.join("_") }
+}
+
+fn unique(taken: &mut HashSet<String>, mut name: String) -> String {
+    while !taken.insert(name.clone()) {
+        name.push('_');
+    }
+    name
+}
+
+fn toml_key(name: &str) -> String {
+    if name.is_ascii() { name.to_owned() } else { toml_text(name) }
+}
+
+/// A TOML string that the config reads back as `text`.
+fn toml_text(text: &str) -> String {
+    toml::Value::from(text.replace("${", "$${")).to_string()
+}

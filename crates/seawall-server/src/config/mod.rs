@@ -1,0 +1,119 @@
+//! The config file: reads it, and finds every mistake that shows without asking a database.
+
+mod error;
+mod origin;
+mod route;
+pub(crate) mod secrets;
+mod section;
+mod server;
+mod store;
+mod units;
+
+use std::path::Path;
+
+pub use error::ConfigError;
+pub(crate) use error::{Place, suggest};
+pub(crate) use origin::OriginSettings;
+pub(crate) use route::{Lookup, RouteSettings};
+use section::{Section, Source};
+pub use server::{ServerSettings, TlsFiles};
+pub use store::StoreSettings;
+
+const KEYS: &[&str] = &[
+    "listen",
+    "http",
+    "password",
+    "tls_cert",
+    "tls_key",
+    "store",
+    "namespace",
+    "max_lag",
+    "local_size",
+    "redlock",
+    "origin",
+    "route",
+];
+
+/// A config file, read and checked.
+#[derive(Clone, PartialEq)]
+pub struct Config {
+    /// The two ports.
+    pub server: ServerSettings,
+    /// The shared cache.
+    pub store: StoreSettings,
+    pub(crate) origins: Vec<OriginSettings>,
+    pub(crate) routes: Vec<RouteSettings>,
+}
+
+impl Config {
+    /// Reads the file at `path`.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let bytes = std::fs::read(path).map_err(|error| {
+            ConfigError::new(
+                path,
+                None,
+                format_args!(
+                    "can't read it ({error}); `seawall init URL` prints a config to start from"
+                ),
+            )
+        })?;
+        match str::from_utf8(&bytes) {
+            Ok(text) if !text.contains('\0') => Self::parse(text, path),
+            text => {
+                let valid = &bytes[..text.map_or_else(|error| error.valid_up_to(), |_| 0)];
+                let line = valid.split(|byte| *byte == b'\n').count();
+                Err(ConfigError::new(
+                    path,
+                    Some(line),
+                    "this is not UTF-8 text; save the file with the encoding UTF-8",
+                ))
+            }
+        }
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        Self::parse_with(text, path, &|name| std::env::var(name).ok())
+    }
+
+    /// As [`Config::parse`], with `environment` giving the value of each `${VAR}`.
+    pub fn parse_with(
+        text: &str,
+        path: &Path,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        // A query of several lines must be the same query on every system.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let source = Source::new(path, &text, environment);
+        let table = source.parse()?;
+        let top = Section::new(&source, &table, String::new(), 1);
+        top.allow_only(KEYS)?;
+
+        let mut config = Self {
+            server: ServerSettings::read(&top)?,
+            store: StoreSettings::read(&top)?,
+            origins: Vec::new(),
+            routes: Vec::new(),
+        };
+        for (name, section) in top.named("origin")? {
+            config.origins.push(OriginSettings::read(name, &section)?);
+        }
+        for (name, section) in top.named("route")? {
+            let route = RouteSettings::read(name, &section, &config.origins)?;
+            route.refuse_overlap(&config.routes)?;
+            config.routes.push(route);
+        }
+        Ok(config)
+    }
+}
+
+/// Shows no value that could hold a password.
+impl std::fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Config")
+            .field("server", &self.server)
+            .field("store", &self.store)
+            .finish_non_exhaustive()
+    }
+}

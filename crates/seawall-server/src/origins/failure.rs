@@ -1,0 +1,75 @@
+//! The ways in which asking an origin goes wrong, by whose fault it is.
+
+use std::error::Error;
+
+use seawall::{Fault, MAX_VALUE_LEN};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum Failure {
+    /// There is no connection, or it broke.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The origin is there, but can't do the work now.
+    #[error("{0}")]
+    Busy(String),
+    /// It won't work until someone mends the config or the origin: a wrong password, a missing table.
+    #[error("{0}")]
+    Mistake(String),
+    /// One key's own data is at fault.
+    #[error("{0}")]
+    Data(String),
+    /// The database can't take a key as a value of its column, so no row has that key.
+    #[error("a key is not a value of its column")]
+    ImpossibleKey,
+}
+
+impl Failure {
+    pub(super) fn too_large() -> Self {
+        Self::Data(format!("the value is larger than {} MiB", MAX_VALUE_LEN >> 20))
+    }
+
+    /// A failure on the way to the origin. A certificate that isn't trusted won't mend itself.
+    pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
+        let text = with_causes(error);
+        if text.contains("invalid peer certificate") {
+            Self::Mistake(format!(
+                "{text}; use the host name on the certificate, and name its authority in `tls_ca`"
+            ))
+        } else {
+            Self::Unreachable(text)
+        }
+    }
+
+    /// Whether trying later may work, with nothing changed.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Busy(_))
+    }
+
+    /// Adds what to do about a mistake.
+    pub(super) fn with_remedy(self, remedy: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Mistake(cause) | Self::Data(cause) => Self::Mistake(format!("{cause}; {remedy}")),
+            other => other,
+        }
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Data(_) | Failure::ImpossibleKey => Self::Key(failure.into()),
+            Failure::Unreachable(_) | Failure::Busy(_) | Failure::Mistake(_) => {
+                Self::Origin(failure.into())
+            }
+        }
+    }
+}
+
+/// An error's text, followed by each cause that it doesn't already tell.
+pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let causes =
+        std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}

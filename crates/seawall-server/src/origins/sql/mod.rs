@@ -1,0 +1,25 @@
+//! SQL databases as origins.
+//!
+//! A `Table`, a `Query` or a `KeyList` makes a `Statement`; the `Database` runs it on a pooled connection
+//! of its driver, and streams the rows. Each driver's folder holds what is particular to that database.
+
+mod column;
+mod database;
+mod dialect;
+mod json;
+mod key_list;
+mod mysql;
+mod postgres;
+mod query;
+mod scan;
+mod sqlite;
+mod statement;
+mod table;
+
+pub(crate) use column::{Class, Collation, Column};
+pub(crate) use database::{Database, Driver, TableName};
+pub(crate) use dialect::Dialect;
+pub(crate) use key_list::KeyList;
+pub(crate) use query::Query;
+pub(crate) use scan::parse;
+pub(crate) use table::{Table, TableSettings};

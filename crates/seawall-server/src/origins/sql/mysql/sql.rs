@@ -1,0 +1,101 @@
+//! The SQL that Seawall writes for MySQL and MariaDB.
+
+use std::sync::Arc;
+
+use crate::origins::Failure;
+use crate::origins::sql::dialect::{list, nested, null_row};
+use crate::origins::sql::statement::{Parameter, Shape, Statement, cell};
+use crate::origins::sql::table::Plan;
+use crate::origins::sql::{Class, Collation, Column, Database, Dialect};
+
+/// No schema, the table, and each column of its primary key.
+pub(in crate::origins::sql) const TABLES: &str = "
+    SELECT '', name, part FROM (
+        SELECT table_name AS name, NULL AS part, 0 AS place
+        FROM information_schema.tables WHERE table_schema = DATABASE()
+        UNION ALL
+        SELECT table_name, column_name, seq_in_index
+        FROM information_schema.statistics WHERE table_schema = DATABASE() AND index_name = 'PRIMARY'
+    ) parts
+    ORDER BY CAST(name AS BINARY), place";
+
+pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+    let Plan { table, output, order, .. } = plan;
+    // Rounding the number up leaves few statements to prepare. NULL fills the list, and the last key fills IN.
+    let count = keys.len().next_power_of_two();
+    let last = keys.last().cloned().unwrap_or_default();
+    let mut parameters = keys.concat();
+    parameters.resize(count * plan.keys.len(), Parameter::Null);
+    parameters.extend(keys.iter().chain(std::iter::repeat(&last)).take(count).flatten().cloned());
+
+    let parts = list(
+        plan.keys
+            .iter()
+            .zip(plan.list_columns())
+            .map(|(column, name)| format!("{} AS {name}", column.cast)),
+        ", ",
+    );
+    let rows = list(
+        (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
+        " UNION ALL ",
+    );
+    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's character set.
+    let tuple = format!("({})", vec!["?"; plan.keys.len()].join(", "));
+    let (columns, tuples, condition) =
+        (list(plan.key_columns(), ", "), vec![tuple; count].join(", "), plan.condition());
+    let sql = format!(
+        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {condition} WHERE ({columns}) IN ({tuples}) {order}"
+    );
+    Statement { sql, parameters, shape: Shape::NumberedObject }
+}
+
+pub(in crate::origins::sql) async fn describe(
+    database: &Arc<Database>,
+    select: &str,
+) -> Result<Vec<Column>, Failure> {
+    let quote = |name: &str| Dialect::MySql.quote(name);
+    let sql = format!("SELECT * FROM {} q LIMIT 0", nested(select));
+    let mut columns = database.all(Statement::new(sql, Shape::Columns)).await?;
+    let names: Vec<_> = columns.iter_mut().map(|column| cell(column, 0)).collect();
+
+    let questions =
+        names.iter().map(|name| format!("CHARSET(q.{0}), COLLATION(q.{0})", quote(name)));
+    let sql = format!("SELECT {} FROM {}", list(questions, ", "), null_row(select));
+    let mut answers = database.all(Statement::new(sql, Shape::Text)).await?.concat();
+
+    let columns =
+        names.into_iter().zip(columns).enumerate().map(|(position, (name, mut column))| {
+            let (characters, collation) =
+                (cell(&mut answers, 2 * position), cell(&mut answers, 2 * position + 1));
+            let (class, cast) = match cell(&mut column, 1).as_str() {
+                "integer" => (Class::Integer { unsigned: false }, "CAST(? AS SIGNED)".into()),
+                "unsigned" => (Class::Integer { unsigned: true }, "CAST(? AS UNSIGNED)".into()),
+                "decimal" => (Class::Decimal, "CAST(? AS DECIMAL(65, 30))".into()),
+                "uuid" => (Class::Uuid, "CAST(? AS UUID)".into()),
+                "bytes" => (Class::Bytes, "?".into()),
+                "varbinary" => (Class::Text(Collation::Exact), "CAST(? AS BINARY)".into()),
+                "text" => {
+                    let cast = format!(
+                        "CONVERT(? USING {}) COLLATE {}",
+                        quote(&characters),
+                        quote(&collation)
+                    );
+                    (Class::Text(classify(&collation)), cast)
+                }
+                _ => (Class::Other, "?".into()),
+            };
+            Column { name, class, cast }
+        });
+    Ok(columns.collect())
+}
+
+/// Even `utf8mb4_bin` ignores trailing spaces.
+fn classify(collation: &str) -> Collation {
+    if collation.ends_with("_nopad_bin") || collation.ends_with("_0900_bin") {
+        Collation::Exact
+    } else if collation.ends_with("_ci") {
+        Collation::Caseless
+    } else {
+        Collation::Loose
+    }
+}

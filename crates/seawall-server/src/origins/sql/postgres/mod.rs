@@ -1,0 +1,189 @@
+//! PostgreSQL, directly or through a pooler. It makes the JSON itself.
+//!
+//! Each statement goes out together with its own read-only transaction, in one round trip. Nothing is
+//! prepared under a name or set for the session, so any server connection of a pooler will do.
+
+mod sql;
+
+use std::error::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+pub(super) use sql::{TABLES, batch, describe};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::{DbError, Severity, SqlState};
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::dialect::nested;
+use super::statement::{Parameter, Rows, Shape, Statement};
+use crate::origins::address::Remote;
+use crate::origins::failure::with_causes;
+use crate::origins::tls::Mode;
+use crate::origins::{Failure, KEEPALIVE};
+
+/// The settings keep floats and bytes exact, whatever the server's defaults are.
+const BEGIN: &str =
+    "BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex";
+
+pub(crate) struct Driver {
+    config: Config,
+    tls: MakeRustlsConnect,
+}
+
+impl Driver {
+    pub(super) fn new(remote: &Remote) -> Result<Self, String> {
+        let mut config: Config = remote.url.as_str().parse().map_err(|error| {
+            format!(
+                "{}; write it like \"postgres://user:${{PASSWORD}}@host:5432/name\"",
+                with_causes(&error)
+            )
+        })?;
+        config.keepalives_idle(KEEPALIVE).ssl_mode(match remote.tls.mode {
+            Mode::Disable => SslMode::Disable,
+            Mode::Prefer => SslMode::Prefer,
+            Mode::NoVerify | Mode::Verify => SslMode::Require,
+        });
+        if config.get_application_name().is_none() {
+            config.application_name("seawall");
+        }
+        Ok(Self { config, tls: MakeRustlsConnect::new(remote.tls.client_config()?) })
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Failure> {
+        let (client, socket) =
+            self.config.connect(self.tls.clone()).await.map_err(|error| connect_failure(&error))?;
+        Ok(Connection { client, socket: tokio::spawn(socket), tls: self.tls.clone() })
+    }
+}
+
+pub(super) struct Connection {
+    client: Client,
+    socket: JoinHandle<Result<(), tokio_postgres::Error>>,
+    tls: MakeRustlsConnect,
+}
+
+impl Connection {
+    pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
+        // The first poll of each sends it, in this order.
+        let (begun, read, ended) = tokio::join!(
+            biased;
+            self.client.batch_execute(BEGIN),
+            self.read(statement, rows),
+            self.client.batch_execute("ROLLBACK"),
+        );
+        match (begun.and(read), ended) {
+            (outcome, Ok(())) => outcome.map_err(|error| failure(&error)),
+            (Err(error), Err(_)) | (Ok(()), Err(error)) => {
+                Err(Failure::Unreachable(failure(&error).to_string()))
+            }
+        }
+    }
+
+    async fn read(&self, statement: &Statement, rows: &Rows) -> Result<(), tokio_postgres::Error> {
+        // Every result is text, because another type could make the client prepare a named statement to look it up.
+        let sql = match statement.shape {
+            Shape::Object | Shape::Columns => {
+                &format!("SELECT row_to_json(q.*)::text FROM {} q", nested(&statement.sql))
+            }
+            Shape::Text | Shape::NumberedObject => &statement.sql,
+        };
+        let inferred = Type::new(String::new(), 0, Kind::Pseudo, String::new());
+        let parameters = statement.parameters.iter().map(|parameter| (parameter, inferred.clone()));
+        let mut result = pin!(self.client.query_typed_raw(sql, parameters).await?);
+        while let Some(row) = result.try_next().await? {
+            rows.send(
+                (0..row.len()).map(|position| row.try_get(position)).collect::<Result<_, _>>()?,
+            )
+            .await;
+        }
+        Ok(())
+    }
+
+    /// Cancels until the connection answers again: a cancellation that arrives between statements does nothing.
+    /// The connection stays open meanwhile, since a pooler finds the query through it.
+    pub(super) async fn stop(self) {
+        let mut answered = pin!(self.client.check_connection());
+        loop {
+            let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+            if tokio::time::timeout(Duration::from_millis(500), &mut answered).await.is_ok() {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.socket.abort();
+    }
+}
+
+/// Sent as text, which the server reads as whatever type the query needs there.
+impl ToSql for Parameter {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        Ok(self.text().map_or(IsNull::Yes, |text| {
+            out.extend_from_slice(text.as_bytes());
+            IsNull::No
+        }))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn connect_failure(error: &tokio_postgres::Error) -> Failure {
+    let text =
+        error.as_db_error().map_or_else(|| with_causes(error), |error| error.message().to_owned());
+    // PgBouncer gives every refusal one code, so its words must tell.
+    let refusals = [
+        "authentication",
+        "no such database",
+        "no such user",
+        "invalid configuration",
+        "SSL required",
+    ];
+    let is_refusal =
+        error.code().is_some_and(|code| matches!(&code.code()[..2], "28" | "3D" | "42"));
+    if is_refusal || refusals.iter().any(|words| text.contains(words)) {
+        Failure::Mistake(format!("{text}; check the user, password and database in the URL"))
+    } else if text.contains("does not support TLS") {
+        Failure::Mistake(format!("{text}; turn TLS on there, or remove `sslmode` and `tls_ca`"))
+    } else if error.as_db_error().is_some() {
+        Failure::Unreachable(text)
+    } else {
+        Failure::of_transport(error)
+    }
+}
+
+fn failure(error: &tokio_postgres::Error) -> Failure {
+    let Some(error) = error.as_db_error() else { return Failure::of_transport(error) };
+    let text = error.message().to_owned();
+    if matches!(error.parsed_severity(), Some(Severity::Fatal | Severity::Panic)) {
+        return Failure::Unreachable(text);
+    }
+    match error.code().code().get(..2).unwrap_or_default() {
+        "22" | "23" | "42" | "54" if is_about_a_parameter(error) => Failure::ImpossibleKey,
+        "21" | "22" | "23" | "2F" | "38" | "39" | "54" | "P0" => Failure::Data(text),
+        "08" => Failure::Unreachable(text),
+        "25" if *error.code() != SqlState::READ_ONLY_SQL_TRANSACTION => Failure::Busy(text),
+        "40" | "53" | "55" | "57" | "58" | "XX" => Failure::Busy(text),
+        _ => Failure::Mistake(text),
+    }
+}
+
+/// Whether it arose in reading a parameter, before the query ran. The context then has one line, which names it.
+fn is_about_a_parameter(error: &DbError) -> bool {
+    error.where_().is_some_and(|context| !context.contains('\n') && context.contains('$'))
+}

@@ -1,0 +1,95 @@
+//! The SQL that Seawall writes for SQLite.
+
+use std::sync::Arc;
+
+use crate::origins::Failure;
+use crate::origins::sql::dialect::{list, nested};
+use crate::origins::sql::statement::{Parameter, Shape, Statement, cell};
+use crate::origins::sql::table::Plan;
+use crate::origins::sql::{Class, Collation, Column, Database, Dialect};
+
+/// No schema, the table, and each column of its primary key.
+pub(in crate::origins::sql) const TABLES: &str = "
+    SELECT '', t.name, c.name
+    FROM pragma_table_list t
+    LEFT JOIN pragma_table_info(CASE t.type WHEN 'table' THEN t.name END) c ON c.pk > 0
+    WHERE t.schema = 'main' AND t.type <> 'shadow' AND t.name NOT GLOB 'sqlite_*'
+    ORDER BY t.name, c.pk";
+
+pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+    let Plan { table, output, order, .. } = plan;
+    // Rounding the number up leaves few statements to prepare. NULL matches no row.
+    let (count, width) = (keys.len().next_power_of_two(), plan.keys.len());
+    let mut parameters = keys.concat();
+    parameters.resize(count * width, Parameter::Null);
+
+    let rows = list((0..count).map(|number| format!("({number}{})", ", ?".repeat(width))), ", ");
+    let (names, condition) = (list(plan.list_columns(), ", "), plan.condition());
+    // The join implies this condition, but only in this form does it reach inside a view.
+    let narrowed = match &plan.key_columns().collect::<Vec<_>>()[..] {
+        [column] => {
+            parameters.extend_from_within(..);
+            format!("WHERE {column} IN ({})", vec!["?"; count].join(", "))
+        }
+        _ => String::new(),
+    };
+    let sql = format!(
+        "WITH seawall_keys(seawall_n, {names}) AS (VALUES {rows}) \
+         SELECT k.seawall_n, {output} FROM seawall_keys k JOIN {table} t ON {condition} {narrowed} {order}"
+    );
+    Statement { sql, parameters, shape: Shape::NumberedObject }
+}
+
+pub(in crate::origins::sql) async fn describe(
+    database: &Arc<Database>,
+    select: &str,
+) -> Result<Vec<Column>, Failure> {
+    let select = format!("SELECT * FROM {} LIMIT 0", nested(select));
+    let mut columns = database.all(Statement::new(&select, Shape::Columns)).await?;
+    let names: Vec<_> = columns.iter_mut().map(|column| cell(column, 0)).collect();
+
+    // SQLite doesn't tell a collation, so each column is given the value 'A' and asked what that equals.
+    let questions = names
+        .iter()
+        .map(|name| Dialect::Sqlite.quote(name))
+        .map(|name| format!("({name} = 'a') || ({name} = 'A ')"));
+    let values = vec!["'A'"; names.len()].join(", ");
+    let sql = format!(
+        "SELECT {} FROM (SELECT * FROM ({select}) UNION ALL SELECT {values})",
+        list(questions, ", ")
+    );
+    let mut answers = database.all(Statement::new(sql, Shape::Text)).await?.concat();
+
+    let columns =
+        names.into_iter().zip(columns).enumerate().map(|(position, (name, mut column))| {
+            let collation = match cell(&mut answers, position).as_str() {
+                "00" => Collation::Exact,
+                "10" => Collation::AsciiCaseless,
+                _ => Collation::Loose,
+            };
+            Column {
+                name,
+                class: class(&cell(&mut column, 1).to_ascii_uppercase(), collation),
+                cast: String::new(),
+            }
+        });
+    Ok(columns.collect())
+}
+
+/// Follows SQLite's rules of affinity, in their order.
+fn class(declared: &str, collation: Collation) -> Class {
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    if has(&["INT"]) {
+        Class::Integer { unsigned: false }
+    } else if has(&["CHAR", "CLOB", "TEXT", "UUID", "GUID"]) {
+        Class::Text(collation)
+    } else if has(&["BLOB"]) {
+        Class::Bytes
+    } else if matches!(declared, "" | "ANY") {
+        Class::Untyped(collation)
+    } else if has(&["NUM", "DEC"]) {
+        Class::Decimal
+    } else {
+        Class::Other
+    }
+}

@@ -1,0 +1,89 @@
+//! What goes to a driver, and what comes back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::mpsc;
+
+/// One query, with its parameters.
+#[derive(Debug, Clone)]
+pub(super) struct Statement {
+    pub sql: String,
+    pub parameters: Vec<Parameter>,
+    pub shape: Shape,
+}
+
+impl Statement {
+    pub(super) fn new(sql: impl Into<String>, shape: Shape) -> Self {
+        Self { sql: sql.into(), parameters: Vec::new(), shape }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Parameter {
+    Null,
+    Int(i128),
+    Text(String),
+}
+
+impl Parameter {
+    pub(super) fn new(value: &str, as_number: bool) -> Self {
+        value
+            .parse()
+            .ok()
+            .filter(|_| as_number)
+            .map_or_else(|| Self::Text(value.to_owned()), Self::Int)
+    }
+
+    pub(super) fn text(&self) -> Option<String> {
+        match self {
+            Self::Null => None,
+            Self::Int(number) => Some(number.to_string()),
+            Self::Text(text) => Some(text.clone()),
+        }
+    }
+}
+
+/// What a driver makes of a statement's rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    /// Each column as text.
+    Text,
+    /// One cell: the row as a JSON object. This is the shape of SQL that a user wrote.
+    Object,
+    /// Two cells: the first column as text, and the others as a JSON object.
+    NumberedObject,
+    /// The statement is checked but not run. SQLite and MySQL give the name and type of each column.
+    Columns,
+}
+
+pub(super) type Row = Vec<Option<String>>;
+
+/// Takes the text out of a row's cell. NULL is empty.
+pub(super) fn cell(row: &mut Row, position: usize) -> String {
+    row.get_mut(position).and_then(Option::take).unwrap_or_default()
+}
+
+/// Where a driver sends rows. It waits while the reader is behind, which bounds a scan's memory.
+#[derive(Clone)]
+pub(super) struct Rows {
+    sender: mpsc::Sender<Row>,
+    begun: Arc<AtomicBool>,
+}
+
+impl Rows {
+    pub(super) fn channel() -> (Self, mpsc::Receiver<Row>) {
+        let (sender, receiver) = mpsc::channel(64);
+        (Self { sender, begun: Arc::default() }, receiver)
+    }
+
+    pub(super) async fn send(&self, row: Row) {
+        self.begun.store(true, Ordering::Relaxed);
+        // A reader that leaves drops the driver's future too.
+        let _ = self.sender.send(row).await;
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.begun.load(Ordering::Relaxed)
+    }
+}

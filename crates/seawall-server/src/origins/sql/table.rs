@@ -1,0 +1,272 @@
+//! Loads keys from a table or view, many in one query.
+//!
+//! The keys go to the database as a numbered list that is joined with the table. So the database's own
+//! comparison decides which row belongs to which key, and each row comes back with its key's number.
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use tokio::sync::OnceCell;
+
+use super::dialect::list;
+use super::json::Value;
+use super::statement::{Parameter, cell};
+use super::{Column, Database, Dialect, mysql, postgres, sqlite};
+use crate::config::suggest;
+use crate::origins::Failure;
+use crate::template::Template;
+
+/// Keeps a statement under every database's limit on parameters.
+const MAX_VALUES_IN_QUERY: usize = 8192;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TableSettings {
+    pub name: String,
+    /// `None` is all of them.
+    pub columns: Option<Vec<String>>,
+    pub order_by: Option<String>,
+}
+
+pub(crate) struct Table {
+    database: Arc<Database>,
+    key: Template,
+    settings: TableSettings,
+    many: bool,
+    /// Made on first contact, since the database may be down at start-up.
+    plan: OnceCell<Plan>,
+}
+
+/// What a driver makes its query from. In it, the table is `t` and the list of keys is `k`.
+pub(super) struct Plan {
+    dialect: Dialect,
+    /// Quoted.
+    pub table: String,
+    pub keys: Vec<Column>,
+    /// Such as `t.*` or `t."id", t."name"`.
+    pub output: String,
+    /// All that the query reads from the table, in the same form.
+    pub input: String,
+    /// Empty, or a whole `ORDER BY` clause.
+    pub order: String,
+}
+
+impl Plan {
+    /// The key's columns, such as `t."id"`.
+    pub(super) fn key_columns(&self) -> impl Iterator<Item = String> {
+        self.keys.iter().map(|column| qualified(self.dialect, &column.name))
+    }
+
+    /// The names of `k`'s columns after `seawall_n`, the key's number.
+    pub(super) fn list_columns(&self) -> impl Iterator<Item = String> {
+        (0..self.keys.len()).map(|position| format!("seawall_{position}"))
+    }
+
+    /// The condition that joins `t` with `k`.
+    pub(super) fn condition(&self) -> String {
+        list(
+            self.key_columns()
+                .zip(self.list_columns())
+                .map(|(column, key)| format!("{column} = k.{key}")),
+            " AND ",
+        )
+    }
+}
+
+/// A mistake, with the key of the route that it is in.
+type Blamed = (&'static str, Failure);
+
+impl Table {
+    pub(crate) fn new(
+        database: Arc<Database>,
+        key: &Template,
+        settings: &TableSettings,
+        many: bool,
+    ) -> Self {
+        Self { database, key: key.clone(), settings: settings.clone(), many, plan: OnceCell::new() }
+    }
+
+    pub(crate) async fn check(&self) -> Result<(), Blamed> {
+        self.plan().await.map(drop)
+    }
+
+    /// The values of `keys`, in their order.
+    pub(crate) async fn load(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+        let plan = self.plan().await.map_err(|(_, failure)| failure)?;
+        let (mut places, mut possible) = (Vec::new(), Vec::new());
+        for (place, key) in keys.iter().enumerate() {
+            let parts = plan.keys.iter().zip(self.key.placeholders()).zip(self.key.values(key));
+            if let Some(key) = parts
+                .map(|((column, placeholder), value)| column.parameter(placeholder.kind, value))
+                .collect()
+            {
+                places.push(place);
+                possible.push(key);
+            }
+        }
+        let mut values = vec![Value::default(); keys.len()];
+        let most = (MAX_VALUES_IN_QUERY / plan.keys.len()).max(1);
+        for (places, possible) in places.chunks(most).zip(possible.chunks(most)) {
+            let found = |number: usize, object| {
+                places.get(number).map_or(Ok(()), |place| values[*place].push(object))
+            };
+            match self.fetch(plan, possible, found).await {
+                Err(Failure::ImpossibleKey) if possible.len() == 1 => {}
+                outcome => outcome?,
+            }
+        }
+        values.into_iter().map(|value| value.finish(self.many)).collect()
+    }
+
+    /// The columns that the key's placeholders name.
+    pub(super) async fn key_columns(&self) -> Result<&[Column], Failure> {
+        Ok(&self.plan().await.map_err(|(_, failure)| failure)?.keys)
+    }
+
+    /// SQL that lists the values of every key.
+    pub(super) async fn all_keys(&self) -> Result<String, Failure> {
+        let plan = self.plan().await.map_err(|(_, failure)| failure)?;
+        let distinct = if self.many { "DISTINCT " } else { "" };
+        Ok(format!("SELECT {distinct}{} FROM {} t", list(plan.key_columns(), ", "), plan.table))
+    }
+
+    async fn fetch(
+        &self,
+        plan: &Plan,
+        keys: &[Vec<Parameter>],
+        mut found: impl FnMut(usize, String) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut rows = self.database.rows(match plan.dialect {
+            Dialect::Sqlite => sqlite::batch(plan, keys),
+            Dialect::Postgres => postgres::batch(plan, keys),
+            Dialect::MySql => mysql::batch(plan, keys),
+        });
+        while let Some(mut row) = rows.try_next().await? {
+            let number = cell(&mut row, 0)
+                .parse()
+                .map_err(|_| Failure::Mistake("a row came without its key's number".into()))?;
+            found(number, cell(&mut row, 1))?;
+        }
+        Ok(())
+    }
+
+    async fn plan(&self) -> Result<&Plan, Blamed> {
+        self.plan.get_or_try_init(|| Box::pin(self.make_plan())).await
+    }
+
+    async fn make_plan(&self) -> Result<Plan, Blamed> {
+        let dialect = self.database.dialect();
+        let mistake = |option| {
+            move |problem| {
+                (option, Failure::Mistake(format!("in `{}`, {problem}", self.settings.name)))
+            }
+        };
+        if self.key.placeholders().next().is_none() {
+            return Err(mistake("key")(
+                "no column is named; add a placeholder, or use `query` to get all the rows"
+                    .to_owned(),
+            ));
+        }
+        let columns = self.columns().await.map_err(|failure| ("table", failure))?;
+        let keys = self.key.placeholders().map(|placeholder| {
+            let column = Column::find(&columns, &placeholder.name)?;
+            column.check_key(placeholder).map(|()| column.clone())
+        });
+        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(mistake("key"))?;
+
+        let (mut output, mut input) = ("t.*".to_owned(), "t.*".to_owned());
+        if let Some(names) = &self.settings.columns {
+            let mut chosen = Vec::new();
+            for name in names {
+                add_once(
+                    &mut chosen,
+                    qualified(
+                        dialect,
+                        &Column::find(&columns, name).map_err(mistake("columns"))?.name,
+                    ),
+                );
+            }
+            output = chosen.join(", ");
+            if self.settings.order_by.is_none() {
+                keys.iter()
+                    .for_each(|column| add_once(&mut chosen, qualified(dialect, &column.name)));
+                input = chosen.join(", ");
+            }
+        }
+        let order = self
+            .settings
+            .order_by
+            .as_ref()
+            .map(|terms| order_clause(terms, &columns, dialect))
+            .unwrap_or_default();
+        let plan = Plan {
+            dialect,
+            table: dialect.quote_table(&self.settings.name),
+            keys,
+            output,
+            input,
+            order,
+        };
+
+        // NULL matches no row, so this only tries the query.
+        let option = if plan.order.is_empty() { "table" } else { "order_by" };
+        let tried =
+            self.fetch(&plan, &[vec![Parameter::Null; plan.keys.len()]], |_, _| Ok(())).await;
+        tried
+            .map_err(|failure| (option, failure.with_remedy(format_args!("correct `{option}`"))))?;
+        Ok(plan)
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>, Failure> {
+        let name = &self.settings.name;
+        let failure = match self.database.columns(name).await {
+            Err(failure) if !failure.is_passing() => failure,
+            outcome => return outcome,
+        };
+        let tables = self.database.tables().await?;
+        if !tables.iter().any(|table| table.name == *name) {
+            return Err(
+                failure.with_remedy(suggest(name, tables.iter().map(|table| table.name.as_str())))
+            );
+        }
+        // The user may have been granted only some of the columns.
+        let remedy = "grant SELECT on it, or name the granted columns in `columns`";
+        let Some(chosen) = &self.settings.columns else { return Err(failure.with_remedy(remedy)) };
+        let dialect = self.database.dialect();
+        let mut names = Vec::new();
+        for name in
+            chosen.iter().chain(self.key.placeholders().map(|placeholder| &placeholder.name))
+        {
+            add_once(&mut names, qualified(dialect, name));
+        }
+        let select = format!("SELECT {} FROM {} t", names.join(", "), dialect.quote_table(name));
+        self.database.describe(&select).await.map_err(|failure| failure.with_remedy(remedy))
+    }
+}
+
+fn qualified(dialect: Dialect, column: &str) -> String {
+    format!("t.{}", dialect.quote(column))
+}
+
+fn add_once(names: &mut Vec<String>, name: String) {
+    if !names.contains(&name) {
+        names.push(name);
+    }
+}
+
+/// Quotes each term that is a column with perhaps a direction. Any other term is SQL, and stays as it is.
+fn order_clause(terms: &str, columns: &[Column], dialect: Dialect) -> String {
+    let terms = terms.split(',').map(|term| {
+        let is_direction =
+            |word: &str| word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc");
+        let (name, direction) = term
+            .trim()
+            .rsplit_once(' ')
+            .filter(|(_, word)| is_direction(word))
+            .unwrap_or((term, ""));
+        match Column::find(columns, name.trim()) {
+            Ok(column) => format!("{} {direction}", qualified(dialect, &column.name)),
+            Err(_) => term.to_owned(),
+        }
+    });
+    format!("ORDER BY {}", list(terms, ","))
+}

@@ -1,0 +1,107 @@
+//! Finds a key's template in time that depends on the key, not on the number of templates.
+
+use super::{Kind, Match, Template};
+
+/// A trie over the literal bytes of templates that don't overlap.
+#[derive(Debug)]
+pub struct Index {
+    templates: Vec<Template>,
+    nodes: Vec<Node>,
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    bytes: Vec<(u8, usize)>,
+    /// Where a placeholder leads: it skips to the next `:`.
+    placeholder: Option<usize>,
+    /// The templates that end here.
+    closed: Vec<usize>,
+    /// The templates whose `rest` begins here.
+    open: Vec<usize>,
+}
+
+impl Index {
+    /// Indexes `templates`.
+    pub fn new(templates: Vec<Template>) -> Self {
+        let mut index = Self { templates: Vec::new(), nodes: vec![Node::default()] };
+        for (position, template) in templates.iter().enumerate() {
+            let mut node = 0;
+            for (depth, segment) in template.segments.iter().enumerate() {
+                for byte in (depth > 0).then_some(b':').into_iter().chain(segment.prefix.bytes()) {
+                    node = index.child(node, Some(byte));
+                }
+                if segment.kind().is_some_and(|kind| kind != Kind::Rest) {
+                    node = index.child(node, None);
+                }
+            }
+            let node = &mut index.nodes[node];
+            if template.is_open_ended() { &mut node.open } else { &mut node.closed }.push(position);
+        }
+        Self { templates, ..index }
+    }
+
+    /// The position of the template that `key` fits, or else of one whose form it has. Never [`Match::No`].
+    pub fn find<'key>(&self, key: &'key str) -> Option<(usize, Match<'key>)> {
+        let mut found = None;
+        self.search(
+            0,
+            key.as_bytes(),
+            &mut |position| match self.templates[position].matches(key) {
+                Match::No => false,
+                Match::WrongType => {
+                    found.get_or_insert((position, Match::WrongType));
+                    false
+                }
+                fit => {
+                    found = Some((position, fit));
+                    true
+                }
+            },
+        );
+        found
+    }
+
+    /// Offers `accept` each template that `rest` may lead to from `node`, until it takes one.
+    fn search(&self, node: usize, mut rest: &[u8], accept: &mut impl FnMut(usize) -> bool) -> bool {
+        let mut node = &self.nodes[node];
+        loop {
+            if node.open.iter().any(|position| accept(*position)) {
+                return true;
+            }
+            if let Some(next) = node.placeholder {
+                let end = rest.iter().position(|byte| *byte == b':').unwrap_or(rest.len());
+                if self.search(next, &rest[end..], accept) {
+                    return true;
+                }
+            }
+            let Some((byte, after)) = rest.split_first() else {
+                return node.closed.iter().any(|position| accept(*position));
+            };
+            let Some(next) = node.after(*byte) else { return false };
+            (node, rest) = (&self.nodes[next], after);
+        }
+    }
+
+    /// The node after `byte`, or after a placeholder, made if it is new.
+    fn child(&mut self, parent: usize, byte: Option<u8>) -> usize {
+        let new = self.nodes.len();
+        let parent = &mut self.nodes[parent];
+        let child = match byte {
+            None => *parent.placeholder.get_or_insert(new),
+            Some(byte) => parent.after(byte).unwrap_or_else(|| {
+                parent.bytes.push((byte, new));
+                new
+            }),
+        };
+        if child == new {
+            self.nodes.push(Node::default());
+        }
+        child
+    }
+}
+
+impl Node {
+    fn after(&self, byte: u8) -> Option<usize> {
+        self.bytes.iter().find(|(edge, _)| *edge == byte).map(|(_, next)| *next)
+    }
+}

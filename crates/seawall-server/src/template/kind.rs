@@ -1,0 +1,91 @@
+//! The types of placeholders.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use uuid::Uuid;
+use uuid::fmt::{Hyphenated, Simple};
+
+use super::TemplateError;
+
+/// Fewer than the 32 of a UUID without hyphens, so that no text is both.
+const MAX_DIGITS: usize = 30;
+
+/// Which texts a placeholder takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Any text without `:`.
+    Text,
+    /// A whole number, spelled without `+` or leading zeros.
+    Int,
+    /// A UUID, spelled in lower case with hyphens.
+    Uuid,
+    /// Any text without `:`, spelled in lower case.
+    Lower,
+    /// Any text.
+    Rest,
+}
+
+impl Kind {
+    /// The one spelling of `value`, borrowed if `value` is that. `None` if it isn't of this type.
+    pub fn canonical(self, value: &str) -> Option<Cow<'_, str>> {
+        let respelled = |spelling: &str| {
+            if spelling == value { Cow::Borrowed(value) } else { spelling.to_owned().into() }
+        };
+        match self {
+            Self::Int => {
+                let digits = value.strip_prefix(['+', '-']).unwrap_or(value);
+                if !(1..=MAX_DIGITS).contains(&digits.len())
+                    || !digits.bytes().all(|byte| byte.is_ascii_digit())
+                {
+                    None
+                } else if value == "0" || !(value.starts_with('+') || digits.starts_with('0')) {
+                    Some(value.into())
+                } else {
+                    Some(value.parse::<i128>().ok()?.to_string().into())
+                }
+            }
+            Self::Uuid if matches!(value.len(), Simple::LENGTH | Hyphenated::LENGTH) => {
+                Some(respelled(
+                    Uuid::try_parse(value)
+                        .ok()?
+                        .hyphenated()
+                        .encode_lower(&mut Uuid::encode_buffer()),
+                ))
+            }
+            Self::Uuid => None,
+            Self::Text | Self::Lower if value.contains(':') => None,
+            Self::Lower
+                if value.chars().any(|character| character.to_lowercase().ne([character])) =>
+            {
+                Some(value.to_lowercase().into())
+            }
+            Self::Text | Self::Lower | Self::Rest => Some(value.into()),
+        }
+    }
+
+    /// Whether some value of this type holds `character`.
+    pub(super) fn may_hold(self, character: char) -> bool {
+        match self {
+            Self::Int => character.is_ascii_digit() || matches!(character, '+' | '-'),
+            Self::Uuid => character.is_ascii_hexdigit() || character == '-',
+            Self::Text | Self::Lower | Self::Rest => true,
+        }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = TemplateError;
+
+    fn from_str(name: &str) -> Result<Self, TemplateError> {
+        match name {
+            "int" => Ok(Self::Int),
+            "uuid" => Ok(Self::Uuid),
+            "lower" => Ok(Self::Lower),
+            "rest" => Ok(Self::Rest),
+            _ => Err(TemplateError(format!(
+                "`{name}` is not a type; use `int`, `uuid`, `lower` or `rest`, or leave it out for text"
+            ))),
+        }
+    }
+}
