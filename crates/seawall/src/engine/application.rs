@@ -107,10 +107,10 @@ impl Beside {
             engine.counters.origin_call(engine.site.now() - began.time);
             Ok((fetched.ok_or_else(|| Error::load("the application's load failed"))?, began))
         };
-        let accepted = engine.carry_out(flight, claim, loading, is_refresh).await;
+        let ended = engine.carry_out(flight, claim, loading, is_refresh).await;
         engine.notes.lent.fetch_sub(1, Relaxed);
         if let Some(verdict) = verdict {
-            let _ = verdict.send(accepted.unwrap_or(false));
+            let _ = verdict.send(ended.accepted);
         }
     }
 }

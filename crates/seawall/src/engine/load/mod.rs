@@ -47,6 +47,12 @@ pub(crate) struct Fetched {
 pub(crate) type Loaded = Result<(Fetched, Mark), Error>;
 pub(crate) type Loading = BoxFuture<'static, Loaded>;
 
+pub(super) struct Ended {
+    /// Whether the claim still stood, so that the result, or the failure, was kept.
+    pub accepted: bool,
+    pub error: Option<Error>,
+}
+
 /// Keeps a flight listed, and so hearing of changes, while a load runs beside its task.
 pub(super) struct Beside {
     pub engine: Arc<Engine>,
@@ -136,7 +142,7 @@ impl Engine {
         match flight.next_job() {
             Some(Next::Load(job)) => {
                 let errand = Errand::new(self, flight, priority, patience, true);
-                if let Err(error) = self.carry_out(flight, claim, job(errand), false).await {
+                if let Some(error) = self.carry_out(flight, claim, job(errand), false).await.error {
                     self.abandon(flight, error, priority).await;
                 }
             }
@@ -195,21 +201,20 @@ impl Engine {
             if let Ok(Some(held)) = Held::take(engine, flight, sighting).await {
                 let (priority, patience) = (Priority::Background, BACKGROUND_PATIENCE);
                 let loading = job(Errand::new(engine, flight, priority, patience, false));
-                let _ = engine.carry_out(flight, Claim::Leased(held), loading, true).await;
+                engine.carry_out(flight, Claim::Leased(held), loading, true).await;
             }
         };
         tokio::spawn(refresh.in_current_span());
     }
 
-    /// Runs `loading` under its claim, and gives whether the result was accepted. If it fails,
-    /// the failure is recorded, but no caller is answered.
+    /// Runs `loading` under its claim. If it fails, that is recorded, but no caller is answered.
     pub(super) async fn carry_out(
         &self,
         flight: &Flight,
         mut claim: Claim,
         loading: impl Future<Output = Loaded> + Send,
         is_refresh: bool,
-    ) -> Result<bool, Error> {
+    ) -> Ended {
         let loading = async {
             let Some(redlock) = &self.site.redlock else { return loading.await };
             let (process, patience) = (&self.site.process, self.policy.timeout / 2);
@@ -230,11 +235,12 @@ impl Engine {
         }
         match checked {
             Ok((value, fetched, began)) => {
-                Ok(self.publish(flight, claim, fetched, value, began).await)
+                let accepted = self.publish(flight, claim, fetched, value, began).await;
+                Ended { accepted, error: None }
             }
             Err(error) => {
-                Box::pin(self.record_failure(flight, claim, &error, is_refresh)).await;
-                Err(error)
+                let record = Box::pin(self.record_failure(flight, claim, &error, is_refresh));
+                Ended { accepted: record.await, error: Some(error) }
             }
         }
     }
@@ -305,14 +311,20 @@ impl Engine {
         false
     }
 
-    async fn record_failure(&self, flight: &Flight, claim: Claim, error: &Error, is_refresh: bool) {
+    async fn record_failure(
+        &self,
+        flight: &Flight,
+        claim: Claim,
+        error: &Error,
+        is_refresh: bool,
+    ) -> bool {
         let (now, failures) = (self.site.now(), &self.notes.failures);
         let held = if let Claim::Leased(held) = claim { Some(held) } else { None };
         if !error.is_failed_load() {
             if let Some(held) = held {
                 held.release().await;
             }
-            return;
+            return false;
         }
         let earlier = failures.get(flight.hash, now).map_or(0, |failure| failure.in_a_row);
         let in_a_row = held.as_ref().map_or(earlier, |held| held.entry.failures).saturating_add(1);
@@ -327,8 +339,8 @@ impl Engine {
             true => Event::RefreshFailed { cache, key, error },
             false => Event::LoadFailed { cache, key, error },
         });
-        if let Some(held) = held {
-            let _ = held.end_with(&self.policy.failed(held.entry.clone(), now), false).await;
-        }
+        let Some(held) = held else { return true };
+        let failed = self.policy.failed(held.entry.clone(), now);
+        !matches!(held.end_with(&failed, false).await, Ok(None))
     }
 }

@@ -1,0 +1,45 @@
+use seawall::Seawall;
+use tokio::time::Instant;
+
+use crate::table::*;
+
+#[tokio::test(start_paused = true)]
+async fn rows_are_matched_by_key_and_a_key_without_one_is_absent() {
+    let table = Table::of(3, ms(5));
+    let cache = table.batched(&Seawall::in_process()).build().unwrap();
+    let values = cache.get_many(&[2, 9, 0, 2, 1]).await.unwrap();
+    let values: Vec<_> = values.iter().map(|value| value.as_deref().cloned()).collect();
+    assert_eq!(values, [some("row 2"), None, some("row 0"), some("row 2"), some("row 1")]);
+    assert_eq!(table.state().queries, [[2, 9, 0, 1]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_miss_on_an_idle_origin_goes_at_once() {
+    let cache = Table::of(10, ms(5)).batched(&Seawall::in_process()).build().unwrap();
+    let began = Instant::now();
+    for id in 0..10 {
+        get(&cache, id).await;
+    }
+    assert_eq!(began.elapsed(), ms(50));
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_keep_to_their_size() {
+    let table = Table::of(1000, ms(5));
+    let cache = table.batched(&Seawall::in_process()).max_batch(300).build().unwrap();
+    assert!(get_all(&cache, 0..1000).await.iter().all(Result::is_ok));
+    assert_eq!(
+        table.state().queries.iter().map(Vec::len).collect::<Vec<_>>(),
+        [300, 300, 300, 100]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_bad_key_fails_alone() {
+    let table = Table::of(64, ms(5));
+    table.state().poison = Some(17);
+    let answers = get_all(&table.batched(&Seawall::in_process()).build().unwrap(), 0..64).await;
+    let failed: Vec<_> = (0..64).filter(|&id| answers[id].is_err()).collect();
+    assert_eq!((failed, table.queries()), (vec![17], 13));
+    assert_eq!(answers.into_iter().flatten().flatten().count(), 63);
+}

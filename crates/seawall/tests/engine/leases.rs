@@ -1,0 +1,89 @@
+use seawall::{Error, Seawall};
+use tokio::time::{Instant, sleep};
+
+use crate::table::*;
+
+fn fleet(wall: &Seawall) -> [Items; 2] {
+    [(); 2].map(|()| wall.cache("item").ttl(MINUTE).jitter(0.0).build().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_gets_the_lease_and_any_process_may_fill_it() {
+    for filler in 0..2 {
+        let fleet = fleet(&Seawall::in_process());
+        let lease = fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+        let filling = async {
+            sleep(ms(5000)).await;
+            assert!(matches!(fleet[0].get(&1).await, Err(Error::NotCached)));
+            let token = lease.token().to_string().parse().unwrap();
+            assert!(fleet[filler].fill(&1, token, "filled".into(), None).await.unwrap());
+            assert!(!fleet[filler].fill(&1, token, "again".into(), None).await.unwrap());
+        };
+        let (here, there, ()) =
+            tokio::join!(fleet[0].lease(&1, None), fleet[1].lease(&1, None), filling);
+        for waited in [here.unwrap(), there.unwrap()] {
+            assert!(waited.lease.is_none() && *waited.value.unwrap() == "filled");
+        }
+        sleep(ms(501)).await;
+        assert!(lease.is_finished());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_lease_passes_to_a_waiter_at_once() {
+    let (fleet, began) = (fleet(&Seawall::in_process()), Instant::now());
+    let first = fleet[0].lease(&1, None).await.unwrap();
+    let dropping = async {
+        sleep(ms(100)).await;
+        drop(first);
+    };
+    let (second, ()) = tokio::join!(fleet[1].lease(&1, None), dropping);
+    assert!(second.unwrap().lease.is_some());
+    assert_eq!(began.elapsed(), ms(100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fill_after_an_invalidation_or_the_timeout_stores_nothing() {
+    for (filler, cause) in [(0, "key"), (1, "key"), (0, "clear"), (1, "clear"), (0, "time")] {
+        let fleet = fleet(&Seawall::in_process());
+        let lease = fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+        match cause {
+            "key" => fleet[1].invalidate(&1).await.unwrap(),
+            "clear" => fleet[1].clear().await.unwrap(),
+            _ => sleep(ms(10_001)).await,
+        }
+        assert!(!fleet[filler].fill(&1, lease.token(), "old".into(), None).await.unwrap());
+        assert!(matches!(fleet[0].get(&1).await, Err(Error::NotCached)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn absence_and_failure_reach_the_waiters() {
+    for filler in 0..2 {
+        let fleet = fleet(&Seawall::in_process());
+        let absent = fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+        assert!(fleet[filler].fill_absent(&1, absent.token()).await.unwrap());
+        let leased = fleet[1].lease(&1, None).await.unwrap();
+        assert!(leased.value.is_none() && leased.lease.is_none());
+
+        let failing = fleet[0].lease(&2, None).await.unwrap().lease.unwrap();
+        let fail = async {
+            sleep(ms(10)).await;
+            fleet[filler].fail(&2, failing.token()).await
+        };
+        let (waited, failed) = tokio::join!(fleet[1].lease(&2, None), fail);
+        assert!(waited.is_err() && failed.unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_gets_the_old_value_with_a_lease_when_a_refresh_is_due() {
+    let fleet = fleet(&Seawall::in_process());
+    let lease = fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+    fleet[0].fill(&1, lease.token(), "old".into(), Some(ms(10_000))).await.unwrap();
+    sleep(ms(8500)).await;
+    let (first, second) =
+        (fleet[0].lease(&1, None).await.unwrap(), fleet[1].lease(&1, None).await.unwrap());
+    assert!(first.lease.is_some() && second.lease.is_none());
+    assert!(*first.value.unwrap() == "old" && *second.value.unwrap() == "old");
+}

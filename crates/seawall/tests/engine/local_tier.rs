@@ -1,0 +1,73 @@
+use seawall::{BoxError, Seawall, Source};
+
+use crate::table::*;
+
+fn small_wall() -> Seawall {
+    Seawall::builder().local_size(1 << 20).in_process().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_hit_allocates_nothing() {
+    let wall = Seawall::in_process();
+    let numbers = Table::of(1, ms(0)).cache(&wall).tags(|_| vec!["all".into()]).build().unwrap();
+    let load = |_| async { Ok::<_, BoxError>(Some(1)) };
+    let pairs = wall.cache::<(u32, String), u8>("pair").ttl(MINUTE).loader(load).build().unwrap();
+    let pair = (7, "a:b".repeat(500));
+    // The second read of a key gives it a name among the hot keys.
+    for _ in 0..2 {
+        numbers.get(&0).await.unwrap();
+        pairs.get(&pair).await.unwrap();
+    }
+    let counted = allocation_counter::measure(|| {
+        use futures_util::FutureExt;
+        for _ in 0..1000 {
+            assert!(numbers.get(&0).now_or_never().unwrap().unwrap().is_some());
+            assert!(pairs.inspect(&pair, |value| value.is_some()).now_or_never().unwrap().unwrap());
+        }
+    });
+    assert_eq!(counted.count_total, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_byte_limit_holds_and_popular_keys_survive_a_scan() {
+    let wall = small_wall();
+    let cache = Table::of(30_000, ms(0)).cache(&wall).build().unwrap();
+    for id in 100..30_000 {
+        get(&cache, id).await;
+        get(&cache, id % 100).await;
+        assert!(wall.status().local_bytes <= 1 << 20);
+    }
+    assert!(wall.status().local_bytes > 900 << 10);
+    assert_eq!(cache.stats().local_hits, 29_800);
+}
+
+#[tokio::test(start_paused = true)]
+async fn absent_keys_cannot_push_values_out() {
+    let wall = small_wall();
+    let cache = Table::of(4000, ms(0)).cache(&wall).build().unwrap();
+    for id in 0..30_000 {
+        get(&cache, id).await;
+    }
+    for id in 0..4000 {
+        assert_eq!(cache.read(&id).await.unwrap().source, Source::Local);
+    }
+    assert!(wall.status().local_bytes <= 1 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_value_does_not_keep_its_large_buffer_alive() {
+    let cache = small_wall().cache::<u8, Vec<u8>>("raw").ttl(MINUTE).build_bytes().unwrap();
+    let mut buffer = vec![1; 1 << 22];
+    buffer.truncate(10);
+    let value = cache.get_with(&0, || async { Ok::<_, BoxError>(Some(buffer)) }).await;
+    assert_eq!(value.unwrap().unwrap().capacity(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_too_large_for_the_local_tier_is_served_from_the_store() {
+    let table = Table::of(1, ms(0));
+    let cache = table.cache(&small_wall()).build().unwrap();
+    table.set(0, &"x".repeat(1 << 20));
+    get(&cache, 0).await;
+    assert_eq!(cache.read(&0).await.unwrap().source, Source::Store);
+}

@@ -1,0 +1,97 @@
+use futures_util::stream;
+use seawall::{BoxError, Breaker, Error, Event, Fault, Origin, Seawall};
+use tokio::time::{Instant, sleep};
+
+use crate::table::*;
+
+fn capped(cap: usize) -> Origin {
+    Origin::builder("db").max_concurrency(cap).build()
+}
+
+#[tokio::test(start_paused = true)]
+async fn caches_on_one_origin_share_its_cap() {
+    let (table, origin) = (Table::of(100, ms(50)), capped(4));
+    let [a, b] =
+        [(); 2].map(|()| table.cache(&Seawall::in_process()).origin(&origin).build().unwrap());
+    let (from_a, from_b) = tokio::join!(get_all(&a, 0..100), get_all(&b, 0..100));
+    assert!(from_a.iter().chain(&from_b).all(Result::is_ok));
+    assert_eq!((table.state().peak, origin.stats().running), (4, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_tenfold_overload_the_excess_is_shed_early_and_the_origin_stays_useful() {
+    let (table, origin) = (Table::of(30_000, ms(80)), capped(8));
+    let cache = table.cache(&Seawall::in_process()).origin(&origin).wait(ms(1000)).build().unwrap();
+    let mut reads = Vec::new();
+    for id in 0..10_000 {
+        let cache = cache.clone();
+        reads.push(tokio::spawn(async move {
+            let asked = Instant::now();
+            (cache.get(&id).await, asked.elapsed())
+        }));
+        sleep(ms(1)).await;
+    }
+    let mut served = 0;
+    for read in reads {
+        match read.await.unwrap() {
+            (Ok(_), _) => served += 1,
+            (Err(Error::Overloaded), took) => assert!(took < ms(100), "{took:?}"),
+            (Err(error), _) => panic!("{error}"),
+        }
+    }
+    assert!(served >= 1000, "ten seconds at 100 a second, but {served}");
+    assert_eq!((table.queries(), table.state().peak), (served, 8));
+}
+
+#[tokio::test(start_paused = true)]
+async fn warm_up_gives_way_to_callers() {
+    let table = Table::of(1000, ms(100));
+    let cache = table.cache(&Seawall::in_process()).origin(&capped(2)).build().unwrap();
+    let calling = async {
+        sleep(ms(250)).await;
+        let asked = Instant::now();
+        assert!(get_all(&cache, 900..940).await.iter().all(Result::is_ok));
+        assert_eq!(asked.elapsed(), ms(50 + 20 * 100));
+    };
+    let (warmed, ()) = tokio::join!(cache.warm(stream::iter(0..100)), calling);
+    assert_eq!((warmed.found, warmed.failed), (100, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_breaker_spares_a_failing_origin_and_closes_through_a_probe() {
+    for batched in [false, true] {
+        let (table, wall, origin) = (Table::of(6000, ms(5)), Seawall::in_process(), capped(8));
+        let builder = if batched { table.batched(&wall) } else { table.cache(&wall) };
+        let (cache, mut events) = (builder.origin(&origin).build().unwrap(), wall.events());
+        table.state().down = true;
+        for round in 0..100 {
+            assert!(get_all(&cache, round * 50..round * 50 + 50).await.iter().all(Result::is_err));
+        }
+        assert!(table.queries() < 30, "{}", table.queries());
+        assert!(matches!(cache.get(&5500).await, Err(Error::BreakerOpen)));
+
+        table.state().down = false;
+        sleep(ms(2000)).await;
+        assert_eq!(get(&cache, 5501).await, some("row 5501"));
+        assert!(!origin.stats().breaker_open);
+        let events: Vec<_> = std::iter::from_fn(|| events.try_recv().ok()).collect();
+        assert!(events.iter().any(|event| matches!(event, Event::BreakerOpened { .. })));
+        assert!(matches!(events.last(), Some(Event::BreakerClosed { .. })));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_keys_and_impatient_callers_leave_the_breaker_closed() {
+    let breaker = Breaker { min_failures: 2, ..Breaker::default() };
+    let (table, origin) = (Table::of(100, ms(50)), Origin::builder("db").breaker(breaker).build());
+    let cache = table.cache(&Seawall::in_process()).origin(&origin).wait(ms(10)).build().unwrap();
+    table.state().poison = Some(99);
+    for id in 0..20 {
+        let bad = || async { Err::<Option<String>, BoxError>(Fault::Key("bad key".into()).into()) };
+        assert!(matches!(cache.get_with(&(id + 50), bad).await, Err(Error::Load(_))));
+        assert!(cache.get(&99).await.is_err());
+        assert!(matches!(cache.get(&id).await, Err(Error::WaitTimedOut)));
+        sleep(ms(1100)).await;
+    }
+    assert!(!origin.stats().breaker_open);
+}

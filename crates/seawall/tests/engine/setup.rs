@@ -1,0 +1,34 @@
+use seawall::{Consistency, Error, MAX_KEY_LEN, Seawall};
+
+use crate::table::*;
+
+#[tokio::test]
+async fn a_setting_that_cannot_work_is_refused_by_name() {
+    let (table, wall) = (Table::default(), Seawall::in_process());
+    let strict = || table.cache(&wall).consistency(Consistency::Strict);
+    for (builder, option) in [
+        (wall.cache("item"), "ttl"),
+        (wall.cache("a:b").ttl(MINUTE), "name"),
+        (wall.cache("item").ttl(MINUTE).keep_warm(MINUTE), "keep_warm"),
+        (table.cache(&wall).jitter(f64::NAN), "jitter"),
+        (table.cache(&wall).spread(0), "spread"),
+        (strict().spread(2), "spread"),
+        (strict().stale_if_error(MINUTE), "stale_if_error"),
+        (table.filtered(&wall).consistency(Consistency::Strict), "filter"),
+    ] {
+        assert_eq!(builder.build().unwrap_err().option(), Some(option));
+    }
+    assert_eq!(
+        Seawall::builder().namespace("").in_process().unwrap_err().option(),
+        Some("namespace")
+    );
+    assert_eq!(Seawall::connect("mongodb://x").await.unwrap_err().option(), Some("store"));
+}
+
+#[tokio::test]
+async fn a_key_is_refused_only_past_the_limit() {
+    let cache = Seawall::in_process().cache::<String, u8>("c").ttl(MINUTE).build().unwrap();
+    let longest = "k".repeat(MAX_KEY_LEN - "c:".len());
+    assert!(matches!(cache.get(&longest).await, Err(Error::NotCached)));
+    assert!(matches!(cache.get(&(longest + "k")).await, Err(Error::InvalidKey(_))));
+}
