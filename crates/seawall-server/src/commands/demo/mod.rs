@@ -1,0 +1,157 @@
+//! `seawall demo`
+
+mod contenders;
+mod floods;
+mod shop;
+
+use std::io::{IsTerminal, Write, stdin, stdout};
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::HumanCount;
+use tokio::sync::mpsc;
+
+use self::contenders::{CacheAside, Protected};
+use self::floods::{CALLERS, Flood, Outcome};
+use self::shop::{CONNECTIONS, ORDERS, PRODUCTS, Shop};
+use crate::routes::Routes;
+use crate::server::{Server, Signals};
+
+const DEFAULT_PORTS: [u16; 2] = [6479, 6480];
+
+/// Like `println!`, but a closed pipe is no panic.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        let _ = writeln!(stdout(), $($text)*);
+    }};
+}
+
+/// Sends the four floods at plain cache-aside and at Seawall. On a terminal it then keeps serving.
+pub async fn run() -> Result<()> {
+    let mut signals = Signals::new()?;
+    let stays_up = stdout().is_terminal() && stdin().is_terminal();
+    let shop = Shop::generate()?;
+    let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    let [listen, http] = DEFAULT_PORTS.map(|port| if stays_up && is_free(port) { port } else { 0 });
+    let server = Server::start(&shop.config(listen, http)?).await?;
+    let demo = Demo {
+        plain: Arc::new(CacheAside::over(&shop)?),
+        protected: Arc::new(Protected(server.service.routes.load_full())),
+        server: &server,
+    };
+
+    let show = async {
+        let (products, orders) = (HumanCount(PRODUCTS), HumanCount(ORDERS));
+        say!("A shop with {products} products and {orders} orders is in a SQLite file.");
+        say!(
+            "Plain cache-aside and Seawall each get {CONNECTIONS} connections to it, and for each flood"
+        );
+        say!("an empty cache and the same reads from {CALLERS} callers.");
+        await_filter(&demo.protected.0).await?;
+        demo.compare().await?;
+        if stays_up {
+            return demo.stay_up(&shop).await;
+        }
+        say!(
+            "\nNext: `seawall init URL > seawall.toml` for your own database, then `seawall serve seawall.toml`."
+        );
+        Ok(())
+    };
+    // Any signal ends it, so that closing the terminal leaves no files behind.
+    let shown = tokio::select! {
+        shown = show => shown,
+        _ = signals.next() => Ok(()),
+    };
+    server.stop().await.and(shown)
+}
+
+struct Demo<'a> {
+    plain: Arc<CacheAside>,
+    protected: Arc<Protected>,
+    server: &'a Server,
+}
+
+impl Demo<'_> {
+    async fn compare(&self) -> Result<()> {
+        say!("\n{:>80}", "Database queries");
+        say!("{:<50}{:>8}{:>13}{:>9}", "Flood", "Reads", "Cache-aside", "Seawall");
+        for flood in [Flood::penetration(), Flood::stampede(), Flood::avalanche()] {
+            self.send(&flood).await?;
+        }
+        let [plain, protected] =
+            self.send(&Flood::hot_key()).await?.map(|it| HumanCount(it.counts.store_reads));
+
+        say!("\nA hot key also overloads the shared cache. Cache-aside sent it {plain} reads,");
+        say!("and Seawall at most {protected}.");
+        let hottest = self
+            .server
+            .service
+            .wall
+            .hot_keys()
+            .into_iter()
+            .next()
+            .context("Seawall found no hot key")?;
+        let rate = HumanCount(hottest.reads_per_second as u64);
+        say!("Seawall found the hot key: {}, at {rate} reads a second.", hottest.key);
+        say!("Before the floods, it scanned the product ids to build its Bloom filter.");
+        Ok(())
+    }
+
+    /// Prints the flood's row, and gives the outcomes for cache-aside and for Seawall.
+    async fn send(&self, flood: &Flood) -> Result<[Outcome; 2]> {
+        let (plain, protected) =
+            (flood.send(&self.plain).await?, flood.send(&self.protected).await?);
+        let Flood { name, story, reads, .. } = flood;
+        ensure!(
+            plain.found == protected.found,
+            "{name}: the caches found {} and {} values",
+            plain.found,
+            protected.found
+        );
+        let [reads, plain_queries, protected_queries] =
+            [reads.len() as u64, plain.counts.queries, protected.counts.queries]
+                .map(|it| HumanCount(it).to_string());
+        say!("{name:<13}{story:<37}{reads:>8}{plain_queries:>13}{protected_queries:>9}");
+        Ok([plain, protected])
+    }
+
+    async fn stay_up(&self, shop: &Shop) -> Result<()> {
+        let (port, page) = (self.server.listen.port(), self.server.page_url());
+        say!("\nSeawall is still serving the shop. Its status page is {page}");
+        say!("and its config is {}. In another terminal, try:\n", shop.config_file().display());
+        for (command, effect) in [
+            ("GET product:42", "a row, as JSON"),
+            ("GET product:999999", "nil, without a query"),
+            ("SW.EXPLAIN product:42", "where it is cached, and for how long"),
+            ("DEL product:42", "invalidate it, as after a write"),
+        ] {
+            say!("  redis-cli -p {port} {command:<24}# {effect}");
+        }
+        let (sender, mut presses) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            stdin().lines().map_while(Result::ok).try_for_each(|_| sender.blocking_send(()))
+        });
+        loop {
+            say!(
+                "\nPress Enter to send the floods again and watch them on the page, or Ctrl-C to stop."
+            );
+            if presses.recv().await.is_none() {
+                return Ok(());
+            }
+            self.compare().await?;
+        }
+    }
+}
+
+async fn await_filter(routes: &Routes) -> Result<()> {
+    let built = async {
+        while !routes.iter().any(|route| route.cache.stats().filter_bytes.is_some()) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), built)
+        .await
+        .context("the filter wasn't built; the log has the cause")
+}

@@ -1,0 +1,145 @@
+//! `/metrics`, for Prometheus. No label holds a key.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+
+use super::stats::{Origin, RouteStats, Stats};
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A metric's name after `seawall_`, type, help and value.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
+
+#[rustfmt::skip]
+const OF_SERVER: &[Metric<Stats>] = &[
+    ("ready", Gauge, "1 after the warm-up, until a stop.", |s| s.ready.into()),
+    ("reload_failed", Gauge, "1 while the last reload has failed.", |s| s.reload_failed.into()),
+    ("connections", Gauge, "Open Redis-protocol connections.", |s| s.connections.open as u64),
+    ("connections_limit", Gauge, "The most connections allowed.", |s| s.connections.limit as u64),
+    ("refused_connections", Counter, "Connections refused at the limit.", |s| s.connections.refused),
+    ("store_nodes", Gauge, "Nodes of the store.", |s| s.store.nodes as u64),
+    ("store_nodes_up", Gauge, "Nodes of the store that answer.", |s| s.store.nodes_up as u64),
+    ("store_pushes", Gauge, "1 if the store pushes invalidations.", |s| s.store.pushes.into()),
+    ("pending_invalidations", Gauge, "Invalidations being retried.", |s| s.store.pending_invalidations as u64),
+    ("local_entries", Gauge, "Entries in the local tier.", |s| s.local.entries as u64),
+    ("local_bytes", Gauge, "Memory of the local tier.", |s| s.local.bytes as u64),
+];
+
+#[rustfmt::skip]
+const OF_ROUTE: &[Metric<RouteStats>] = &[
+    ("absent_reads", Counter, "Reads of keys that don't exist.", |r| r.absent),
+    ("stale_reads", Counter, "Reads answered with a value past its TTL.", |r| r.stale),
+    ("loads", Counter, "Keys loaded.", |r| r.loads),
+    ("failed_loads", Counter, "Loads that failed or timed out.", |r| r.failed_loads),
+    ("origin_queries", Counter, "Queries to the origin; a batch is one.", |r| r.origin_queries),
+    ("refreshes", Counter, "Loads started before a key expired, or while it was served stale.", |r| r.refreshes),
+    ("failed_refreshes", Counter, "Refreshes that failed.", |r| r.failed_refreshes),
+    ("shed_loads", Counter, "Loads refused to protect the origin.", |r| r.shed),
+    ("invalidations", Counter, "Invalidations.", |r| r.invalidations),
+    ("filter_misses", Counter, "Rows that the filter had rejected.", |r| r.filter_misses),
+    ("filter_bytes", Gauge, "Memory of the filter; 0 while it rejects nothing.", |r| r.filter_bytes.unwrap_or(0) as u64),
+];
+
+#[rustfmt::skip]
+const OF_ORIGIN: &[Metric<Origin>] = &[
+    ("origin_running", Gauge, "Queries running.", |o| o.running as u64),
+    ("origin_queued", Gauge, "Loads waiting for their turn.", |o| o.queued as u64),
+    ("origin_breaker_open", Gauge, "1 while the breaker is open.", |o| o.breaker_open.into()),
+];
+
+pub(super) fn render(stats: Stats) -> String {
+    let mut registry = Registry::with_prefix("seawall");
+    registry.register_collector(Box::new(Metrics(stats)));
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .expect("writing to a String can't fail");
+    text
+}
+
+struct Metrics(Stats);
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (stats, out) = (&self.0, &mut encoder);
+        family(
+            out,
+            ("build_info", Gauge, "The version, as a label."),
+            [([("version", stats.version)], 1)],
+        )?;
+        for &(name, kind, help, value) in OF_SERVER {
+            family(out, (name, kind, help), [([], value(stats))])?;
+        }
+        let alerts = stats.alert_counts.iter().map(|(&kind, &count)| ([("kind", kind)], count));
+        family(out, ("alerts", Counter, "Alerts, after rate limiting."), alerts)?;
+
+        let reads = stats.routes.iter().flat_map(|route| {
+            route
+                .reads
+                .iter()
+                .map(|(&outcome, &count)| ([("route", &*route.name), ("outcome", outcome)], count))
+        });
+        family(
+            out,
+            ("reads", Counter, "Reads, by the tier that answered or by what went wrong."),
+            reads,
+        )?;
+        for &(name, kind, help, value) in OF_ROUTE {
+            family(
+                out,
+                (name, kind, help),
+                stats.routes.iter().map(|it| ([("route", &*it.name)], value(it))),
+            )?;
+        }
+        for &(name, kind, help, value) in OF_ORIGIN {
+            family(
+                out,
+                (name, kind, help),
+                stats.origins.iter().map(|it| ([("origin", &*it.name)], value(it))),
+            )?;
+        }
+
+        let mut latency = out.encode_descriptor(
+            "load_duration_seconds",
+            "How long the origin took.",
+            None,
+            Histogram,
+        )?;
+        stats.routes.iter().try_for_each(
+            |RouteStats { name, load_seconds, load_buckets, .. }| {
+                let count = load_buckets.iter().map(|(_, count)| count).sum();
+                let labels = [("route", name.as_str())];
+                latency.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
+                    *load_seconds,
+                    count,
+                    load_buckets,
+                    None,
+                )
+            },
+        )
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Metrics")
+    }
+}
+
+fn family<'a, const LABELS: usize>(
+    out: &mut DescriptorEncoder<'_>,
+    (name, kind, help): (&str, MetricType, &str),
+    samples: impl IntoIterator<Item = ([(&'a str, &'a str); LABELS], u64)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, kind)?;
+    samples.into_iter().try_for_each(|(labels, value)| {
+        let write = |sample: &mut prometheus_client::encoding::MetricEncoder<'_>| match kind {
+            Counter => sample.encode_counter::<NoLabelSet, _, u64>(&value, None),
+            _ => sample.encode_gauge(&value),
+        };
+        if LABELS == 0 { write(&mut family) } else { write(&mut family.encode_family(&labels)?) }
+    })
+}

@@ -1,0 +1,73 @@
+//! `DEL`, `SW.DELTAG` and `SW.CLEAR`.
+//!
+//! Each part of a command runs to its end even when another fails, since the library retries only the
+//! invalidations that it was given.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use seawall::{MAX_KEY_LEN, Seawall};
+
+use super::errors::{coded, failure, invalid, quoted};
+use super::order::{Access, Claim};
+use super::parser::Arguments;
+use super::pipeline::{Answer, Job};
+use super::reply::Reply;
+use super::target::{Target, by_route};
+use crate::routes::Routes;
+
+pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply> {
+    let count = keys.len();
+    let mut targets = Vec::with_capacity(count);
+    for key in keys {
+        targets.extend(Target::find(routes, key)?.map(Target::into_owned));
+    }
+    let claim = Claim::new(Access::Invalidate, targets.iter().map(|target| target.key.as_str()));
+    let job = Job::new(claim, async move {
+        let mut invalidations = Vec::new();
+        for (route, _, keys) in by_route(targets.iter().enumerate()) {
+            invalidations.push(route.cache.invalidate_many(keys));
+        }
+        conclude(join_all(invalidations).await, Reply::count(count))
+    });
+    Ok(Answer::Later(job))
+}
+
+pub(super) fn del_tag(wall: &Seawall, tags: Arguments<'_>) -> Result<Answer, Reply> {
+    let wall = wall.clone();
+    let tags: Vec<String> = tags.map(tag).collect::<Result<_, _>>()?;
+    let job = Job::new(Claim::new(Access::InvalidateAny, []), async move {
+        let results = join_all(tags.iter().map(|tag| wall.invalidate_tag(tag))).await;
+        conclude(results, Reply::count(tags.len()))
+    });
+    Ok(Answer::Later(job))
+}
+
+pub(super) fn clear(routes: &Routes, name: &[u8]) -> Result<Answer, Reply> {
+    let route = str::from_utf8(name).ok().and_then(|name| routes.named(name));
+    let unknown = || {
+        coded("NOROUTE", format_args!("no route is named {}; INFO lists the routes", quoted(name)))
+    };
+    let route = Arc::clone(route.ok_or_else(unknown)?);
+    let job = Job::new(Claim::new(Access::InvalidateAny, []), async move {
+        conclude([route.cache.clear().await], Reply::OK)
+    });
+    Ok(Answer::Later(job))
+}
+
+fn tag(bytes: &[u8]) -> Result<String, Reply> {
+    match str::from_utf8(bytes) {
+        Ok(tag) if tag.len() <= MAX_KEY_LEN => Ok(tag.to_owned()),
+        _ => Err(invalid(format_args!(
+            "a tag is UTF-8 text of at most {MAX_KEY_LEN} bytes, unlike {}",
+            quoted(bytes)
+        ))),
+    }
+}
+
+fn conclude(
+    results: impl IntoIterator<Item = Result<(), seawall::Error>>,
+    success: Reply,
+) -> Reply {
+    results.into_iter().find_map(Result::err).map_or(success, failure)
+}

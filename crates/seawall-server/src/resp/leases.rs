@@ -1,0 +1,155 @@
+//! `SW.LEASE`, and the three commands that end a lease.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use seawall::{Error, Lease, LeaseToken};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::command::Outcome;
+use super::errors::failure;
+use super::order::{Access, Claim};
+use super::pipeline::{Answer, Job};
+use super::reply::Reply;
+use super::target::{OwnedTarget, Target};
+use crate::routes::Routes;
+
+/// How long a token may wait behind earlier replies before its lease is given back.
+const TOKEN_PATIENCE: Duration = Duration::from_millis(100);
+
+/// The leases that one connection holds. They are renewed until it closes.
+#[derive(Clone, Default)]
+pub(super) struct Leases(Arc<Mutex<Held>>);
+
+#[derive(Default)]
+struct Held {
+    by_token: HashMap<LeaseToken, Lease>,
+    /// Leases that ended elsewhere, or timed out, are swept when this many are held.
+    sweep_at: usize,
+    closed: bool,
+}
+
+impl Leases {
+    pub fn lease(
+        &self,
+        routes: &Routes,
+        key: &[u8],
+        wait: Option<Duration>,
+    ) -> Result<Answer, Reply> {
+        let Some(target) = Target::find(routes, key)?.map(Target::into_owned) else {
+            return Ok(Answer::Now(Reply::Array(vec![Reply::Nil, Reply::Nil])));
+        };
+        let claim = Claim::new(Access::Read, [target.key.as_str()]);
+        let leases = self.clone();
+        let request = LeaseRequest {
+            target,
+            wait,
+            arrived: Instant::now(),
+            at_front: CancellationToken::new(),
+        };
+        let at_front = request.at_front.clone();
+        let job =
+            Job::new(claim, async move { request.answer(&leases).await.unwrap_or_else(failure) });
+        Ok(Answer::Later(job.signal_at_front(at_front)))
+    }
+
+    pub fn finish(
+        &self,
+        routes: &Routes,
+        key: &[u8],
+        token: &[u8],
+        outcome: Outcome<&[u8]>,
+    ) -> Result<Answer, Reply> {
+        let target = Target::find(routes, key)?.map(Target::into_owned);
+        let token: Option<LeaseToken> =
+            str::from_utf8(token).ok().and_then(|token| token.parse().ok());
+        let (Some(OwnedTarget { route, key }), Some(token)) = (target, token) else {
+            return Ok(Answer::Now(Reply::Integer(0)));
+        };
+        let outcome = match outcome {
+            Outcome::Found { value, ttl } => Outcome::Found { value: value.to_vec(), ttl },
+            Outcome::Absent => Outcome::Absent,
+            Outcome::Failed => Outcome::Failed,
+        };
+        // The job keeps the lease, so that a client may close right after sending this.
+        let lease = self.0.lock().by_token.remove(&token);
+        let leases = self.clone();
+        let job = Job::new(Claim::new(Access::Fill, [key.as_str()]), async move {
+            let key = key.as_str();
+            let result = match outcome {
+                Outcome::Found { value, ttl } => route.cache.fill(key, token, value, ttl).await,
+                Outcome::Absent => route.cache.fill_absent(key, token).await,
+                Outcome::Failed => route.cache.fail(key, token).await,
+            };
+            // A token sent with the wrong key has ended nothing.
+            if let (Ok(false), Some(lease)) = (&result, lease) {
+                leases.hold(lease);
+            }
+            result.map_or_else(failure, Reply::count)
+        });
+        Ok(Answer::Later(job))
+    }
+
+    /// Releases every lease, and any that is won from now on.
+    pub fn close(&self) {
+        *self.0.lock() = Held { closed: true, ..Held::default() };
+    }
+
+    fn hold(&self, lease: Lease) {
+        let mut held = self.0.lock();
+        if held.by_token.len() >= held.sweep_at {
+            held.by_token.retain(|_, lease| !lease.is_finished());
+            held.sweep_at = 2 * held.by_token.len();
+        }
+        if !held.closed {
+            held.by_token.insert(lease.token(), lease);
+        }
+    }
+}
+
+struct LeaseRequest {
+    target: OwnedTarget,
+    wait: Option<Duration>,
+    arrived: Instant,
+    at_front: CancellationToken,
+}
+
+impl LeaseRequest {
+    /// A token that is stuck behind a waiting command can deadlock:
+    ///
+    /// 1. One client pipelines leases of `x` and `y`, and another of `y` and `x`.
+    /// 2. Each wins its second key, and waits for its first.
+    /// 3. Replies go in order, so neither learns that it should load.
+    ///
+    /// So such a lease is given back, and asked for again once its reply can go out.
+    async fn answer(&self, leases: &Leases) -> Result<Reply, Error> {
+        let left = |limit: Duration| limit.saturating_sub(self.arrived.elapsed());
+        loop {
+            let leased = self
+                .target
+                .route
+                .cache
+                .lease(self.target.key.as_str(), self.wait.map(left))
+                .await?;
+            let token = match leased.lease {
+                None => Reply::Nil,
+                Some(lease)
+                    if timeout(left(TOKEN_PATIENCE), self.at_front.cancelled()).await.is_ok() =>
+                {
+                    let token = Reply::text(lease.token());
+                    leases.hold(lease);
+                    token
+                }
+                Some(lease) => {
+                    drop(lease);
+                    self.at_front.cancelled().await;
+                    continue;
+                }
+            };
+            return Ok(Reply::Array(vec![Reply::value(leased.value), token]));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! What one client has said so far, and who answers its next command.
+
+use std::sync::Arc;
+
+use super::command::{Client, Command, Credentials};
+use super::errors::{coded, invalid, usage};
+use super::leases::Leases;
+use super::parser::{Limits, Request};
+use super::pipeline::{Answer, Pipeline};
+use super::reply::{Reply, write_array_head};
+use super::{handshake, inspect, invalidations, reads};
+use crate::routes::Routes;
+use crate::service::Service;
+
+const MAX_WRONG_PASSWORDS: u8 = 5;
+
+/// What the connection does after a request.
+pub(super) enum Next {
+    Continue,
+    /// Take these requests first: they are a `MULTI` group.
+    Run(Vec<u8>),
+    Close,
+}
+
+/// The commands between `MULTI` and `EXEC`.
+#[derive(Default)]
+struct Group {
+    frames: Vec<u8>,
+    commands: usize,
+    failed: bool,
+}
+
+impl Group {
+    fn add(&mut self, command: Result<Command<'_>, Reply>, frame: &[u8]) -> Reply {
+        let max_len = Limits::AFTER_AUTH.request_len;
+        let refusal = match command {
+            Ok(Command::Multi) => return usage("MULTI calls can not be nested"),
+            Ok(_) if self.frames.len() + frame.len() <= max_len => {
+                self.frames.extend_from_slice(frame);
+                self.commands += 1;
+                return Reply::Status("QUEUED");
+            }
+            Ok(_) => invalid(format_args!(
+                "the commands of a MULTI add up to over {max_len} bytes; split it"
+            )),
+            Err(refusal) => refusal,
+        };
+        *self = Self { failed: true, ..Self::default() };
+        refusal
+    }
+}
+
+pub(super) struct Session {
+    pub service: Arc<Service>,
+    pub leases: Leases,
+    id: u64,
+    name: Option<String>,
+    authenticated: bool,
+    wrong_passwords: u8,
+    group: Option<Group>,
+}
+
+impl Session {
+    pub fn new(service: Arc<Service>) -> Self {
+        let (id, authenticated) = (service.clients.next_id(), service.password.is_none());
+        Self {
+            service,
+            leases: Leases::default(),
+            id,
+            name: None,
+            authenticated,
+            wrong_passwords: 0,
+            group: None,
+        }
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.authenticated
+    }
+
+    pub fn limits(&self) -> Limits {
+        if self.authenticated { Limits::AFTER_AUTH } else { Limits::BEFORE_AUTH }
+    }
+
+    /// Gives `request` exactly one reply, unless it is blank.
+    #[inline]
+    pub fn handle(
+        &mut self,
+        request: Request<'_>,
+        routes: &Routes,
+        pipeline: &mut Pipeline,
+    ) -> Next {
+        let Request { frame, mut arguments } = request;
+        let Some(name) = arguments.next() else { return Next::Continue };
+        let command = Command::parse(name, arguments);
+        let quits = matches!(command, Ok(Command::Quit));
+        if !quits && let Some(group) = self.group.take() {
+            return self.handle_in_group(group, command, frame, pipeline);
+        }
+        match command.and_then(|command| self.answer(command, routes, pipeline)) {
+            Ok(Answer::Written) => return Next::Continue,
+            Ok(Answer::Now(reply)) | Err(reply) => pipeline.reply(reply),
+            Ok(Answer::Later(job)) => pipeline.push(job, frame.len()),
+        }
+        if quits || self.wrong_passwords >= MAX_WRONG_PASSWORDS {
+            Next::Close
+        } else {
+            Next::Continue
+        }
+    }
+
+    #[inline]
+    fn answer(
+        &mut self,
+        command: Command<'_>,
+        routes: &Routes,
+        pipeline: &mut Pipeline,
+    ) -> Result<Answer, Reply> {
+        let service = &self.service;
+        let reply = match command {
+            Command::Quit => Reply::OK,
+            Command::Auth(Credentials { user: None, .. }) if service.password.is_none() => {
+                usage("AUTH <password> called without any password configured for the default user")
+            }
+            Command::Auth(credentials) => self.authenticate(&credentials).map(|()| Reply::OK)?,
+            Command::Hello { protocol, credentials, name }
+                if credentials.is_some() || self.authenticated =>
+            {
+                credentials.map_or(Ok(()), |credentials| self.authenticate(&credentials))?;
+                if let Some(name) = name {
+                    self.set_name(name);
+                }
+                pipeline.protocol = protocol.unwrap_or(pipeline.protocol);
+                handshake::hello(self.id, pipeline.protocol)
+            }
+            Command::Hello { .. } => no_auth(),
+            _ if !self.authenticated => no_auth(),
+
+            Command::Get(key) => return reads::get(routes, key, pipeline),
+            Command::Mget(keys) => return reads::mget(routes, keys, pipeline),
+            Command::Exists(keys) => return reads::exists(routes, keys),
+            Command::Del(keys) => return invalidations::del(routes, keys),
+            Command::DelTag(tags) => return invalidations::del_tag(&service.wall, tags),
+            Command::Clear(route) => return invalidations::clear(routes, route),
+            Command::Lease { key, wait } => return self.leases.lease(routes, key, wait),
+            Command::Finish { key, token, outcome } => {
+                return self.leases.finish(routes, key, token, outcome);
+            }
+            Command::Explain(key) => return inspect::explain(routes, key),
+            Command::HotKeys(count) => inspect::hot_keys(&service.wall, count),
+
+            Command::Ping(None) => Reply::Status("PONG"),
+            Command::Ping(Some(message)) | Command::Echo(message) => {
+                Reply::Value(message.to_vec().into())
+            }
+            Command::Client(verb) => self.client(verb),
+            Command::Info => handshake::info(service, routes),
+            Command::ConfigGet(names) => handshake::config_get(names),
+            Command::Describe(form) => handshake::describe(form),
+            Command::Select => Reply::OK,
+            Command::Multi => {
+                self.group = Some(Group::default());
+                Reply::OK
+            }
+            Command::Exec => usage("EXEC without MULTI"),
+            Command::Discard => usage("DISCARD without MULTI"),
+        };
+        Ok(Answer::Now(reply))
+    }
+
+    fn handle_in_group(
+        &mut self,
+        mut group: Group,
+        command: Result<Command<'_>, Reply>,
+        frame: &[u8],
+        pipeline: &mut Pipeline,
+    ) -> Next {
+        let reply = match command {
+            Ok(Command::Exec) if !group.failed => {
+                // Each command gives one reply, so running them after this header makes the array.
+                write_array_head(pipeline.end(), group.commands);
+                return Next::Run(group.frames);
+            }
+            Ok(Command::Exec) => {
+                coded("EXECABORT", "Transaction discarded because of previous errors.")
+            }
+            Ok(Command::Discard) => Reply::OK,
+            command => {
+                let reply = group.add(command, frame);
+                self.group = Some(group);
+                reply
+            }
+        };
+        pipeline.reply(reply);
+        Next::Continue
+    }
+
+    fn authenticate(&mut self, credentials: &Credentials<'_>) -> Result<(), Reply> {
+        let is_right =
+            self.service.password.as_ref().is_none_or(|password| password.is(credentials.password));
+        if is_right && credentials.user.is_none_or(|user| user == b"default") {
+            self.authenticated = true;
+            return Ok(());
+        }
+        self.wrong_passwords += 1;
+        Err(coded("WRONGPASS", "invalid username-password pair; the only user is 'default'"))
+    }
+
+    fn client(&mut self, verb: Client<'_>) -> Reply {
+        match verb {
+            Client::Id => Reply::count(self.id),
+            Client::Info => Reply::Text(format!(
+                "id={} name={} db=0\n",
+                self.id,
+                self.name.as_deref().unwrap_or("")
+            )),
+            Client::GetName => self.name.as_ref().map_or(Reply::Nil, Reply::text),
+            Client::SetName(name) => {
+                self.set_name(name);
+                Reply::OK
+            }
+            Client::Accepted => Reply::OK,
+        }
+    }
+
+    fn set_name(&mut self, name: &[u8]) {
+        self.name = (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned());
+    }
+}
+
+fn no_auth() -> Reply {
+    coded("NOAUTH", "Authentication required.")
+}

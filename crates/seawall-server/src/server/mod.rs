@@ -1,0 +1,136 @@
+//! A server's life: start, reload and stop.
+
+mod listener;
+mod signals;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+pub(crate) use self::signals::{Signal, Signals};
+use crate::config::{Config, ServerSettings, StoreSettings};
+use crate::routes::Routes;
+use crate::service::Service;
+
+/// How long requests get to finish at a stop. With the library's own shutdown, it fits in the 30 s that
+/// Kubernetes allows.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+
+pub(crate) struct Server {
+    pub service: Arc<Service>,
+    pub listen: SocketAddr,
+    pub http: SocketAddr,
+    /// What only a restart can change.
+    fixed: (ServerSettings, StoreSettings),
+    tls: listener::Tls,
+    tasks: JoinSet<()>,
+}
+
+impl Server {
+    pub async fn start(config: &Config) -> Result<Self> {
+        let settings = &config.server;
+        let tls = listener::Tls::new(
+            settings.tls.as_ref().map(listener::load_certificate).transpose()?.into(),
+        );
+        let max_clients = listener::make_room_for_clients();
+        let resp_listener = listener::bind(settings.listen, "listen")?;
+        let http_listener = listener::bind(settings.http, "http")?;
+        let (listen, http) = (resp_listener.local_addr()?, http_listener.local_addr()?);
+
+        let wall = config.store.connect().await?;
+        let events = wall.events();
+        let routes = Routes::build(config, &wall, None).await?;
+        let service = Service::new(wall, routes, settings.password.as_deref(), max_clients);
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(listener::accept_resp(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
+        tasks.spawn(listener::accept_http(http_listener, Arc::clone(&service), Arc::clone(&tls)));
+        let follower = Arc::clone(&service);
+        tasks.spawn(async move { follower.alerts.follow(events).await });
+        let mut server = Self {
+            service,
+            listen,
+            http,
+            fixed: (settings.clone(), config.store.clone()),
+            tls,
+            tasks,
+        };
+        server.warm_up();
+        Ok(server)
+    }
+
+    pub fn page_url(&self) -> String {
+        format!("{}://{}/", if self.tls.load().is_some() { "https" } else { "http" }, self.http)
+    }
+
+    /// Takes the routes, origins and certificate from `file`. If anything is wrong with it, nothing changes.
+    pub async fn reload(&mut self, file: &Path) {
+        let result = self.try_reload(file).await;
+        self.service.reload_failed.store(result.is_err(), Ordering::Relaxed);
+        match result {
+            Ok(()) => {
+                tracing::info!(routes = self.service.routes.load().iter().count(), "reloaded")
+            }
+            Err(error) => {
+                tracing::error!("the reload failed, so the old routes stay: {error:#}");
+                let message = "The reload failed, so the old routes stay. The log has the cause.";
+                self.service.alerts.record("reload_failed", message.to_owned());
+            }
+        }
+    }
+
+    async fn try_reload(&mut self, file: &Path) -> Result<()> {
+        let config = Config::load(file)?;
+        let ((old, old_store), new) = (&self.fixed, &config.server);
+        let changes = [
+            ("`listen`", old.listen != new.listen),
+            ("`http`", old.http != new.http),
+            ("`password`", old.password != new.password),
+            ("whether TLS is used", old.tls.is_some() != new.tls.is_some()),
+            ("the store's settings", *old_store != config.store),
+        ];
+        if let Some((setting, _)) = changes.iter().find(|(_, has_changed)| *has_changed) {
+            anyhow::bail!(
+                "a reload can't change {setting}; restart the server, or undo that change"
+            );
+        }
+        let certificate = new.tls.as_ref().map(listener::load_certificate).transpose()?;
+        let routes =
+            Routes::build(&config, &self.service.wall, Some(&self.service.routes.load_full()))
+                .await?;
+        self.tls.store(certificate);
+        self.service.routes.store(Arc::new(routes));
+        self.warm_up();
+        Ok(())
+    }
+
+    fn warm_up(&mut self) {
+        while self.tasks.try_join_next().is_some() {}
+        let service = Arc::clone(&self.service);
+        self.tasks.spawn(async move {
+            let routes = service.routes.load_full();
+            tokio::select! {
+                () = routes.warm_up() => service.warm.store(true, Ordering::Relaxed),
+                () = service.stop.fired() => {}
+            }
+        });
+    }
+
+    /// Finishes the requests that have arrived, releases leases and sends pending invalidations.
+    pub async fn stop(self) -> Result<()> {
+        self.service.stop.fire();
+        if timeout(DRAIN_DEADLINE, self.service.clients.all_gone()).await.is_err() {
+            tracing::warn!("closing the connections that are still busy after {DRAIN_DEADLINE:?}");
+        }
+        self.service.wall.shutdown().await.context(
+            "invalidations whose clients got an error never reached the store; \
+             when it is back, send them again, or SW.CLEAR their routes",
+        )
+    }
+}

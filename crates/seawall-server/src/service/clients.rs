@@ -1,0 +1,51 @@
+//! The count of Redis-protocol connections.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub(crate) struct Clients {
+    seats: Arc<Semaphore>,
+    limit: usize,
+    last_id: AtomicU64,
+    refused: AtomicU64,
+}
+
+impl Clients {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            seats: Arc::new(Semaphore::new(limit)),
+            limit,
+            last_id: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+        }
+    }
+
+    /// A seat to hold while connected, unless the server is full.
+    pub fn admit(&self) -> Option<OwnedSemaphorePermit> {
+        let seat = Arc::clone(&self.seats).try_acquire_owned().ok();
+        self.refused.fetch_add(seat.is_none().into(), Ordering::Relaxed);
+        seat
+    }
+
+    pub async fn all_gone(&self) {
+        let _ = self.seats.acquire_many(self.limit as u32).await;
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn connected(&self) -> usize {
+        self.limit - self.seats.available_permits()
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
+    }
+}

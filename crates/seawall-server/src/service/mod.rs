@@ -1,0 +1,63 @@
+//! What every connection of a running server shares.
+
+mod alerts;
+mod clients;
+mod password;
+mod stop;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use seawall::Seawall;
+
+pub(crate) use self::alerts::{Alert, Alerts};
+pub(crate) use self::clients::Clients;
+pub(crate) use self::password::Password;
+pub(crate) use self::stop::{Stop, StopWatcher};
+use crate::routes::Routes;
+
+pub(crate) struct Service {
+    pub wall: Seawall,
+    /// Replaced whole by a reload.
+    pub routes: ArcSwap<Routes>,
+    pub password: Option<Password>,
+    pub clients: Clients,
+    pub alerts: Alerts,
+    pub stop: Stop,
+    /// Set when the first routes have been warmed up.
+    pub warm: AtomicBool,
+    /// Set while the last reload has failed.
+    pub reload_failed: AtomicBool,
+    started: Instant,
+}
+
+impl Service {
+    pub fn new(
+        wall: Seawall,
+        routes: Routes,
+        password: Option<&str>,
+        max_clients: usize,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            wall,
+            routes: ArcSwap::from_pointee(routes),
+            password: password.map(Password::new),
+            clients: Clients::new(max_clients),
+            alerts: Alerts::default(),
+            stop: Stop::default(),
+            warm: AtomicBool::new(false),
+            reload_failed: AtomicBool::new(false),
+            started: Instant::now(),
+        })
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.warm.load(Ordering::Relaxed) && !self.stop.has_fired()
+    }
+}
