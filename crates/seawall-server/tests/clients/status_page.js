@@ -8,8 +8,9 @@ import { chromium } from "playwright-core";
 import { createClient } from "redis";
 
 const [url, port, hotKey] = process.argv.slice(2);
+const findBrowser = "command -v chromium || command -v chromium-browser || command -v google-chrome";
 const browser = await chromium.launch({
-  executablePath: execFileSync("sh", ["-c", "command -v chromium || command -v chromium-browser"]).toString().trim(),
+  executablePath: execFileSync("sh", ["-c", findBrowser]).toString().trim(),
   // As a site does that points its own name at this machine.
   args: ["--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
 });
