@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use seawall::store::{StoreError, Write};
 use seawall_testkit::{Redis, Twemproxy, eventually, free_port};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, Heard, MINUTE, put, record, refusal};
 
@@ -159,6 +161,21 @@ async fn a_server_that_becomes_a_replica_is_left_until_it_is_a_primary_again() {
     redis.run(&["REPLICAOF", "NO", "ONE"]).await;
     client.hears(Heard::Restored(0)).await;
     client.set("key", Some(&version), &bytes).await.unwrap();
+}
+
+#[tokio::test]
+async fn one_connection_that_is_closed_at_once_does_not_make_a_server_a_proxy() {
+    let redis = Redis::start().await;
+    let balancer = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, port) = (format!("redis://{}", balancer.local_addr().unwrap()), redis.port());
+    tokio::spawn(async move {
+        drop(balancer.accept().await);
+        while let Ok((mut client, _)) = balancer.accept().await {
+            let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    assert!(Client::connect(&url).await.status().pushes);
 }
 
 #[tokio::test]

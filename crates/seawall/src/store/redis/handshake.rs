@@ -40,13 +40,12 @@ impl Handshake {
     ) -> Result<Self, StoreError> {
         let mut this = match Self::modern(address, login, pushes).await? {
             Some(this) => this,
-            None => Self::plain(address, login).await?,
+            None => {
+                let plain = Self::plain(address, login).await?;
+                // Now that the server is known to be up, make sure that it wasn't just starting.
+                Self::modern(address, login, pushes).await?.unwrap_or(plain)
+            }
         };
-        if let Value::ServerError(error) = this.ask(&cmd("PING")).await?
-            && error.code() != "NOPERM"
-        {
-            return Err(login_error(address, login, &error));
-        }
         if login.database != 0 {
             let selected = this.ask(cmd("SELECT").arg(login.database)).await;
             if selected.as_ref().is_ok_and(|reply| reply != &Value::Okay)
@@ -83,6 +82,7 @@ impl Handshake {
             let Ok(reply) = reply else { return Ok(None) };
             this.abilities.tracking = reply == Value::Okay;
         }
+        this.ping(login).await?;
         Ok(Some(this))
     }
 
@@ -95,7 +95,18 @@ impl Handshake {
         {
             return Err(login_error(address, login, &error));
         }
+        this.ping(login).await?;
         Ok(this)
+    }
+
+    /// Fails if the server still wants a password, or is loading its data.
+    async fn ping(&mut self, login: &Login) -> Result<(), StoreError> {
+        match self.ask(&cmd("PING")).await? {
+            Value::ServerError(error) if error.code() != "NOPERM" => {
+                Err(login_error(&self.address, login, &error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The outer error is the network's, and the inner one the server's.

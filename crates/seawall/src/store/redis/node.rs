@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use redis::{FromRedisValue, Value, cmd};
+use redis::{FromRedisValue, cmd};
 
 use super::connection::Connection;
 use super::handshake::{Handshake, field, hello};
@@ -78,24 +78,17 @@ impl Node {
         if !connection.abilities.resp3 {
             return connection.ask(cmd("PING")).await.map(drop);
         }
-        // Unlike `HELLO`, `PING` fails while the server is loading.
-        let second = match self.shared.login.mode {
-            Mode::Cluster => cmd("CLUSTER").arg("INFO").take(),
-            _ => cmd("PING"),
-        };
-        let [greeting, state] = connection.send(vec![hello(), second]).await?;
-        if field(&greeting, "role").is_some_and(|role| role != "master") {
+        let is_replica = |greeting| field(&greeting, "role").is_some_and(|role| role != "master");
+        if is_replica(connection.ask(hello()).await?) {
             return Err(address.unreachable("it is a replica, and the store must be a primary"));
         }
-        match state {
-            Value::ServerError(error) if error.code() == "LOADING" => {
-                Err(address.unreachable("it is loading its data"))
-            }
+        if self.shared.login.mode == Mode::Cluster {
             // A primary that is cut off from its cluster hears of no more writes.
-            _ if String::from_redis_value(state).is_ok_and(|it| it.contains("state:fail")) => {
-                Err(address.unreachable("it says that the cluster is down"))
+            let info = connection.ask(cmd("CLUSTER").arg("INFO").take()).await?;
+            if String::from_redis_value(info).is_ok_and(|it| it.contains("cluster_state:fail")) {
+                return Err(address.unreachable("it says that the cluster is down"));
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 }
