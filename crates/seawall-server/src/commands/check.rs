@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use seawall::Seawall;
 
 use crate::config::{Config, Lookup, StoreSettings};
 use crate::routes::Routes;
@@ -16,9 +15,7 @@ pub async fn run(path: &Path) -> Result<()> {
     writeln!(out, "ok  file {}", path.display())?;
     writeln!(out, "ok  store {}", check_store(&config.store).await?)?;
 
-    // On a store of their own, the routes take no lease and share no filter with a running fleet.
-    let routes = Routes::build(&config, &Seawall::in_process(), None).await?;
-    routes.check().await?;
+    Routes::check(&config).await?;
     for origin in &config.origins {
         writeln!(out, "ok  origin {}", origin.name)?;
     }

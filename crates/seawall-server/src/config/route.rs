@@ -109,6 +109,9 @@ impl RouteSettings {
             ));
         }
         let tags = section.texts("tags")?.unwrap_or_default();
+        if tags.len() > 64 || tags.iter().any(String::is_empty) {
+            return Err(section.error("tags", "list at most 64 tags, none of them empty"));
+        }
         let tags = tags
             .iter()
             .map(|tag| Pattern::parse(tag, &key).map_err(|problem| section.error("tags", problem)));

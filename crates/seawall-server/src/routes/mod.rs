@@ -52,7 +52,6 @@ pub struct Routes {
     routes: Vec<Arc<Route>>,
     index: Index,
     origins: Vec<Arc<Origin>>,
-    unchecked: Vec<ConfigError>,
 }
 
 impl Routes {
@@ -64,6 +63,27 @@ impl Routes {
         wall: &Seawall,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
+        let (routes, unreached) = Self::assemble(config, wall, previous).await?;
+        for problem in unreached {
+            tracing::warn!("{problem}. Its routes are checked when it answers");
+        }
+        Ok(routes)
+    }
+
+    /// Fails unless every origin answers, and every route passes its check.
+    pub async fn check(config: &Config) -> Result<(), ConfigError> {
+        // On a store of their own, the routes take no lease and share no filter with a running fleet.
+        let (routes, unreached) = Self::assemble(config, &Seawall::in_process(), None).await?;
+        unreached.into_iter().next().map_or(Ok(()), Err)?;
+        try_join_all(routes.origins.iter().map(|origin| origin.check())).await.map(drop)
+    }
+
+    /// Also gives the reason for each origin that can't be reached.
+    async fn assemble(
+        config: &Config,
+        wall: &Seawall,
+        previous: Option<&Self>,
+    ) -> Result<(Self, Vec<ConfigError>), ConfigError> {
         let origins = config.origins.iter().map(|settings| async move {
             match previous.and_then(|previous| {
                 previous.origins.iter().find(|origin| origin.settings == *settings)
@@ -109,12 +129,8 @@ impl Routes {
             }));
         }
 
-        let unchecked: Vec<_> = unreached.into_iter().flatten().collect();
-        for problem in &unchecked {
-            tracing::warn!("{problem}. Its routes are checked when it answers");
-        }
         let index = Index::new(config.routes.iter().map(|route| route.key.clone()).collect());
-        Ok(Self { routes, index, origins, unchecked })
+        Ok((Self { routes, index, origins }, unreached.into_iter().flatten().collect()))
     }
 
     /// Finds the route of `key`. It allocates only if the key must be spelled anew.
@@ -147,12 +163,6 @@ impl Routes {
     /// Each origin's name, with its cap and breaker.
     pub fn origins(&self) -> impl Iterator<Item = (&str, &seawall::Origin)> {
         self.origins.iter().map(|origin| (origin.settings.name.as_str(), &origin.guard))
-    }
-
-    /// Fails unless every origin answers, and every route was checked against its own.
-    pub async fn check(&self) -> Result<(), ConfigError> {
-        self.unchecked.first().map_or(Ok(()), |problem| Err(problem.clone()))?;
-        try_join_all(self.origins.iter().map(|origin| origin.check())).await.map(drop)
     }
 
     /// Loads the keys of each `warm_query`, once. What fails is logged, and left to be loaded when it is read.

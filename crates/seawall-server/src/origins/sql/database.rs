@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use super::statement::{Row, Rows, Shape, Statement, cell};
 use super::{Column, Dialect, mysql, postgres, sqlite};
@@ -17,9 +16,6 @@ use crate::origins::{Failure, connect_in_time};
 
 /// A connection that has idled this long is closed instead of used.
 const MAX_IDLE: Duration = Duration::from_secs(300);
-
-/// Scans run beside the loads that `max_concurrency` caps, so they have a cap of their own.
-const MAX_SCANS: usize = 2;
 
 /// How long a database gets to stop a query that nobody waits for.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -69,14 +65,13 @@ pub(crate) struct TableName {
 
 pub(crate) struct Database {
     driver: Driver,
-    /// The engine caps the loads, so this never holds more than the cap and the scans.
+    /// The engine caps the queries, so this needs no bound of its own.
     idle: Mutex<Vec<(Connection, Instant)>>,
-    scans: Semaphore,
 }
 
 impl Database {
     pub(in crate::origins) fn new(driver: Driver) -> Self {
-        Self { driver, idle: Mutex::default(), scans: Semaphore::new(MAX_SCANS) }
+        Self { driver, idle: Mutex::default() }
     }
 
     pub(super) fn dialect(&self) -> Dialect {
@@ -133,20 +128,12 @@ impl Database {
         self: &Arc<Self>,
         statement: Statement,
     ) -> BoxStream<'static, Result<Row, Failure>> {
-        let database = self.clone();
-        streamed(|rows| async move { database.run(&statement, &rows).await })
-    }
-
-    /// As [`Self::rows`], for a statement that reads a whole table.
-    pub(super) fn scan(
-        self: &Arc<Self>,
-        statement: Statement,
-    ) -> BoxStream<'static, Result<Row, Failure>> {
-        let database = self.clone();
-        streamed(|rows| async move {
-            let _turn = database.scans.acquire().await;
-            database.run(&statement, &rows).await
-        })
+        let (database, (sender, mut receiver)) = (self.clone(), Rows::channel());
+        let rows = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
+        let run = async move { database.run(&statement, &sender).await };
+        let failure = stream::once(run).filter_map(|outcome| ready(outcome.err().map(Err)));
+        // What has arrived is handed out first, so the driver isn't polled for each row.
+        stream::select_with_strategy(rows, failure, |(): &mut ()| stream::PollNext::Left).boxed()
     }
 
     async fn run(&self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
@@ -186,18 +173,6 @@ impl Database {
         idle.drain(..expired);
         idle.pop().map(|(connection, _)| connection)
     }
-}
-
-/// Drives `run` while the rows that it sends are read.
-fn streamed<F>(run: impl FnOnce(Rows) -> F) -> BoxStream<'static, Result<Row, Failure>>
-where
-    F: Future<Output = Result<(), Failure>> + Send + 'static,
-{
-    let (sender, mut receiver) = Rows::channel();
-    let rows = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
-    let failure = stream::once(run(sender)).filter_map(|outcome| ready(outcome.err().map(Err)));
-    // Handing out what has arrived before asking for more keeps the driver from being polled for each row.
-    stream::select_with_strategy(rows, failure, |_: &mut ()| stream::PollNext::Left).boxed()
 }
 
 /// A connection in the middle of a statement. If it is dropped so, the statement is stopped and the connection closed.

@@ -45,7 +45,7 @@ impl KeyList {
     pub(crate) fn keys(&self) -> BoxStream<'static, Result<String, Failure>> {
         let list = self.clone();
         let scan = async move {
-            let rows = list.database.scan(list.statement().await?);
+            let rows = list.database.rows(list.statement().await?);
             Ok::<_, Failure>(rows.try_filter_map(move |row| ready(Ok(list.key_of(&row)))))
         };
         stream::once(scan).try_flatten().boxed()

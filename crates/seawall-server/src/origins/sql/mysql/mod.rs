@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder, SslOpts, UrlError};
+use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder, ServerError, SslOpts, UrlError};
 use parking_lot::Mutex;
 pub(super) use sql::{TABLES, batch, describe};
 
 use super::Dialect;
 use super::json::Shaper;
-use super::statement::{Rows, Shape, Statement};
+use super::statement::{Parameter, Rows, Shape, Statement};
 use crate::origins::address::Remote;
 use crate::origins::tls::Mode;
 use crate::origins::{Failure, KEEPALIVE};
@@ -111,15 +111,7 @@ impl Connection {
     }
 
     async fn read(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        let prepared = self.connection.prep(statement.sql.as_str()).await.map_err(|error| {
-            match error.into() {
-                // No key is bound yet, so it is the SQL that mixes collations.
-                Failure::ImpossibleKey => {
-                    Failure::Mistake("the SQL compares text in collations that don't mix".into())
-                }
-                failure => failure,
-            }
-        })?;
+        let prepared = self.connection.prep(statement.sql.as_str()).await?;
         if usize::from(prepared.num_params()) != statement.parameters.len() {
             return Err(Failure::Mistake("the SQL has a `?` of its own".into()));
         }
@@ -138,7 +130,8 @@ impl Connection {
             self.learn_json_columns(&prepared.columns()).await?;
         }
         let parameters: Vec<_> = statement.parameters.iter().map(values::parameter).collect();
-        let mut result = self.connection.exec_iter(prepared, parameters).await?;
+        let result = self.connection.exec_iter(prepared, parameters).await;
+        let mut result = result.map_err(|error| execution_failure(error, statement))?;
         let columns = result.columns().unwrap_or_default();
         let shaper = Shaper::new(statement.shape, columns.iter().map(|column| column.name_str()));
         let holds_json: Vec<_> =
@@ -200,6 +193,22 @@ impl Driver {
     }
 }
 
+fn execution_failure(error: Error, statement: &Statement) -> Failure {
+    let is_foreign =
+        |parameter: &Parameter| matches!(parameter, Parameter::Text(text) if !text.is_ascii());
+    match error {
+        // The key has a character that the column's character set lacks.
+        Error::Server(ServerError { code: 1267 | 1270 | 1271 | 3988, .. })
+            if statement.parameters.iter().any(is_foreign) =>
+        {
+            Failure::ImpossibleKey
+        }
+        // The key is compared with a date, and is none.
+        Error::Server(ServerError { code: 1525, .. }) => Failure::ImpossibleKey,
+        error => error.into(),
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let error = match error {
@@ -211,13 +220,11 @@ impl From<Error> for Failure {
             error => return Self::of_transport(&error),
         };
         match (error.code, error.state.get(..2).unwrap_or_default()) {
-            // The key has a character that the column's character set lacks, or isn't a date where one is needed.
-            (1267 | 1270 | 1271 | 1525 | 3854 | 3988, _) => Self::ImpossibleKey,
             // Too many connections, shutting down, killed, or idle for too long.
             (1040 | 1053 | 1203 | 1226 | 1927 | 4031, _) | (_, "08") => {
                 Self::Unreachable(error.message)
             }
-            (_, "21" | "22" | "23" | "45") => Self::Data(error.message),
+            (1267 | 1270 | 1271, _) | (_, "21" | "22" | "23" | "45") => Self::Data(error.message),
             // A host that isn't allowed in, a broken view, TLS required.
             (1130 | 1356 | 3159, _) | (_, "0A" | "25" | "28" | "3D" | "42") => {
                 Self::Mistake(error.message)

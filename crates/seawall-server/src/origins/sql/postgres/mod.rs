@@ -183,7 +183,9 @@ fn failure(error: &tokio_postgres::Error) -> Failure {
     }
 }
 
-/// Whether it arose in reading a parameter, before the query ran. The context then has one line, which names it.
+/// Whether it arose in reading a parameter, before the query ran. Only the outermost context tells,
+/// so on a server that doesn't speak English such a key fails instead of being absent.
 fn is_about_a_parameter(error: &DbError) -> bool {
-    error.where_().is_some_and(|context| !context.contains('\n') && context.contains('$'))
+    let outermost = error.where_().and_then(|context| context.lines().next_back());
+    outermost.is_some_and(|context| context.starts_with("unnamed portal parameter $"))
 }

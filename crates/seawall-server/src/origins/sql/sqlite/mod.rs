@@ -24,6 +24,9 @@ const STEPS_BETWEEN_LOOKS: i32 = 4096;
 /// Rows leave the blocking thread in chunks of about this many bytes, since waking a thread costs more than a row.
 const CHUNK_SIZE: usize = 64 << 10;
 
+/// A connection notices that the schema has changed only when it runs a statement.
+const READ_SCHEMA: &str = "SELECT 1 FROM sqlite_schema WHERE FALSE";
+
 pub(crate) struct Driver {
     path: PathBuf,
 }
@@ -58,21 +61,11 @@ impl Connection {
                 path.display()
             ))
         })?;
-        let mut sqlite = rusqlite::Connection::open_with_flags(
-            &path,
-            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )
-        .and_then(|sqlite| {
-            sqlite
-                .execute_batch("PRAGMA query_only = ON; SELECT 1 FROM sqlite_schema LIMIT 0")
-                .map(|()| sqlite)
-        })
-        .map_err(|error| {
-            Failure::from(error).with_remedy(format_args!(
-                "check that {} is a SQLite database that may be read",
-                path.display()
-            ))
-        })?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let opened = rusqlite::Connection::open_with_flags(&path, flags)
+            .and_then(|sqlite| sqlite.execute_batch(READ_SCHEMA).map(|()| sqlite));
+        let remedy = format!("check that {} is a SQLite database that may be read", path.display());
+        let mut sqlite = opened.map_err(|error| Failure::from(error).with_remedy(remedy))?;
         let dropped = Arc::<AtomicBool>::default();
         let stop = dropped.clone();
         sqlite.progress_handler(STEPS_BETWEEN_LOOKS, Some(move || stop.load(Ordering::Relaxed)))?;
@@ -107,9 +100,10 @@ impl File {
         let send = |chunk| {
             chunks.blocking_send(chunk).map_err(|_| Failure::Busy("the query was stopped".into()))
         };
-        let mut prepared = self.sqlite.prepare_cached(&statement.sql)?;
         let parameters = rusqlite::params_from_iter(&statement.parameters);
         if statement.shape == Shape::Columns {
+            self.sqlite.execute_batch(READ_SCHEMA)?;
+            let mut prepared = self.sqlite.prepare(&statement.sql)?;
             // Binding checks the number of parameters, and runs nothing.
             drop(prepared.query(parameters)?);
             let describe = |column: rusqlite::Column| {
@@ -117,6 +111,7 @@ impl File {
             };
             return send(prepared.columns().into_iter().map(describe).collect());
         }
+        let mut prepared = self.sqlite.prepare_cached(&statement.sql)?;
         let mut result = prepared.query(parameters)?;
         let (mut chunk, mut size, mut layout) = (Vec::new(), 0, None);
         while let Some(row) = result.next()? {

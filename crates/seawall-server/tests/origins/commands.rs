@@ -1,0 +1,187 @@
+//! `check`, `init` and `warm`, through the binary.
+
+use std::fs;
+use std::path::Path;
+
+use seawall_testkit::{HttpOrigin, Redis, free_port};
+use tokio::process::Command;
+
+use crate::support::{Database, ITEMS, Served, Sqlite, assert_has, config, on};
+
+fn seawall(verb: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_seawall"));
+    command.arg(verb);
+    command
+}
+
+/// Standard output if it succeeds, and else all that it printed.
+async fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().await.unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(!format!("{out}{err}").contains(['\x1b', '\r']), "output isn't plain: {out:?} {err:?}");
+    if output.status.success() { Ok(out) } else { Err(out + &err) }
+}
+
+fn shop() -> Sqlite {
+    Sqlite::new(
+        "CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'item 1'), (2, 'item 2');
+         CREATE TABLE users (name text PRIMARY KEY); INSERT INTO users VALUES ('José')",
+    )
+}
+
+fn save(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> std::path::PathBuf {
+    fs::write(folder.join(name), contents).unwrap();
+    folder.join(name)
+}
+
+#[tokio::test]
+async fn check_prints_the_store_s_row_and_each_route() {
+    let (shop, redis) = (shop(), Redis::start().await);
+    let file = save(
+        shop.folder(),
+        "shop.toml",
+        format!("store = '{}'\n{}", redis.url(), config("sqlite://shop.db", &[ITEMS])),
+    );
+    let report = run(seawall("check").arg(&file)).await.unwrap();
+    assert_has(
+        &report,
+        &[
+            "woken: by push",
+            "within 2s",
+            "at most 2s",
+            "ok  origin db",
+            "item:{id:int} from table items",
+        ],
+    );
+}
+
+#[tokio::test]
+async fn check_fails_on_whatever_cannot_be_reached() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let unreachable = [
+        (format!("store = 'redis://:hunter2@127.0.0.1:{port}'"), "shop.toml:1: store"),
+        (
+            config(&format!("postgres://app:hunter2@127.0.0.1:{port}/shop"), &[ITEMS]),
+            "shop.toml:2: origin.db.url",
+        ),
+        (
+            config(&format!("mysql://app:hunter2@127.0.0.1:{port}/shop"), &[ITEMS]),
+            "shop.toml:2: origin.db.url",
+        ),
+        (
+            config(&format!("http://app:hunter2@127.0.0.1:{port}"), &[]),
+            "shop.toml:2: origin.db.url",
+        ),
+    ];
+    for (text, place) in unreachable {
+        let message =
+            run(seawall("check").arg(save(folder.path(), "shop.toml", text))).await.unwrap_err();
+        assert_has(&message, &[place, "that it is running"]);
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+}
+
+on!([sqlite, postgres, mariadb] { init_writes_a_config_that_serves_as_it_is });
+
+async fn init_writes_a_config_that_serves_as_it_is(database: Database) {
+    let tables = r#"
+        CREATE TABLE "Order Lines" ("Line No" integer, "OrderId" integer, "Prix ${é}" integer, PRIMARY KEY ("OrderId", "Line No"));
+        INSERT INTO "Order Lines" VALUES (2, 1, 30);
+        CREATE TABLE "v1.tags" (name varchar(9) PRIMARY KEY); INSERT INTO "v1.tags" VALUES ('new');
+        CREATE TABLE logs (line text); CREATE VIEW recent AS SELECT * FROM logs"#;
+    database
+        .run(&if matches!(database, Database::MariaDb(_)) {
+            tables.replace('"', "`")
+        } else {
+            tables.to_owned()
+        })
+        .await;
+    let text = run(seawall("init").arg(database.url())).await.unwrap();
+    assert!(!text.contains("sesame"), "{text}");
+    assert_has(
+        &text,
+        &["columns = [\"Line No\", \"OrderId\", ", "# No route for logs: it has no primary key"],
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    run(seawall("check")
+        .arg(save(folder.path(), "shop.toml", &text))
+        .env("DATABASE_PASSWORD", "sesame"))
+    .await
+    .unwrap();
+    let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
+    assert_eq!(served.get("order_lines:1:2").await, r#"{"Line No":2,"OrderId":1,"Prix ${é}":30}"#);
+    assert_eq!(served.get("v1_tags:new").await, r#"{"name":"new"}"#);
+}
+
+#[tokio::test]
+async fn warm_reads_keys_however_they_were_saved_or_says_why_not() {
+    let (shop, redis) = (shop(), Redis::start().await);
+    let routes = [ITEMS, "key = 'user:{name}'\ntable = 'users'", "key = 'own:{id}'"];
+    let file = save(
+        shop.folder(),
+        "shop.toml",
+        format!("store = '{}'\n{}", redis.url(), config("sqlite://shop.db", &routes)),
+    );
+    let warm = async |keys: &[u8]| {
+        run(seawall("warm").arg(&file).arg(save(shop.folder(), "my keys.txt", keys))).await
+    };
+
+    let clean = "item:1\nitem:02\nitem:3\nuser:José\n";
+    let summary = "3 found, 1 absent, 0 failed, 0 skipped\n";
+    for keys in [
+        clean,
+        &clean.replace('\n', "\r\n"),
+        &format!("\u{feff}{}", clean.replace('\n', " \n\n").trim_end()),
+    ] {
+        assert_eq!(warm(keys.as_bytes()).await.unwrap(), summary);
+        // From now on, only the store has the rows.
+        shop.run("DELETE FROM items; DELETE FROM users");
+    }
+    let piped = fs::File::open(save(shop.folder(), "piped", clean)).unwrap();
+    assert_eq!(run(seawall("warm").arg(&file).stdin(piped)).await.unwrap(), summary);
+
+    let mistakes: [(&[u8], &[&str]); 6] = [
+        (b"key\nitem:1\n", &["1 found", "1 skipped", "my keys.txt:1: `key` matches no route"]),
+        (b"item:1\nitem:2,5\n", &["my keys.txt:2: `item:2,5` doesn't fit the types"]),
+        (b"own:1", &["my keys.txt:1", "which the application loads"]),
+        (b"item:1\nuser:Jos\xe9\n", &["my keys.txt:2", "not UTF-8"]),
+        (b"user:a\ruser:b\r", &["my keys.txt:1", "CR alone"]),
+        (&[b'x'; 100_000], &["my keys.txt:1", "at most 4096 bytes"]),
+    ];
+    for (keys, expected) in mistakes {
+        assert_has(&warm(keys).await.unwrap_err(), expected);
+    }
+}
+
+#[tokio::test]
+async fn warm_fails_when_nothing_would_be_kept_and_ignores_a_proxy_in_the_environment() {
+    let (folder, redis) = (tempfile::tempdir().unwrap(), Redis::start().await);
+    let (origin, proxy) = (HttpOrigin::start().await, HttpOrigin::start().await);
+    let keys = save(folder.path(), "keys", "p:1");
+    let warm = async |store: &str| {
+        let file = save(
+            folder.path(),
+            "shop.toml",
+            format!("{store}\n{}", config(origin.url(), &["key = 'p:{id}'\npath = '/{id}'"])),
+        );
+        run(seawall("warm")
+            .arg(file)
+            .arg(&keys)
+            .env("http_proxy", proxy.url())
+            .env_remove("no_proxy")
+            .env_remove("NO_PROXY"))
+        .await
+    };
+    assert_has(&warm("").await.unwrap_err(), &["no server would see the keys"]);
+    assert_has(
+        &warm(&format!("store = 'redis://127.0.0.1:{}'", free_port())).await.unwrap_err(),
+        &["can't be reached"],
+    );
+    origin.set_status(Some(500));
+    assert_has(
+        &warm(&format!("store = '{}'", redis.url())).await.unwrap_err(),
+        &["1 failed", "500"],
+    );
+    assert_eq!((origin.requests(), proxy.requests()), (1, 0));
+}

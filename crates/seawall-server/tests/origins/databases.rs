@@ -1,0 +1,220 @@
+//! What holds on every database.
+
+use crate::support::{Database, ITEMS, assert_has, config, item, on, refusal, serve};
+
+on!([sqlite, postgres, pgbouncer, mariadb] {
+    misses_share_a_query_and_rows_land_under_their_own_keys,
+    a_key_gives_the_same_answer_batched_or_alone,
+    queries_bind_their_keys_and_cannot_write,
+    statements_follow_a_changed_table,
+});
+
+mod without_a_pooler {
+    use super::*;
+
+    on!([sqlite, postgres, mariadb] {
+        composite_keys_views_and_many_rows_are_served,
+        each_mistake_stops_start_up_with_its_line_and_remedy,
+    });
+}
+
+async fn misses_share_a_query_and_rows_land_under_their_own_keys(database: Database) {
+    database.add_items().await;
+    let served = serve(&database.url(), &[ITEMS]).await;
+    let ids: Vec<_> = (1..=2400).rev().step_by(3).collect();
+    let keys: Vec<_> = ids.iter().map(|id| format!("item:{id}")).collect();
+    let values = served.route(0).cache.get_many(keys.iter().map(String::as_str)).await.unwrap();
+
+    for (id, value) in ids.iter().zip(values) {
+        assert_eq!(value.as_deref(), (*id <= 2000).then(|| item(*id).into_bytes()).as_ref());
+    }
+    assert!(served.route(0).cache.stats().origin_calls < 80);
+
+    let impossible = [
+        "item:1",
+        "item:4294967297",
+        "item:-1",
+        "item:99999999999999999999999",
+        "item:18446744073709551615",
+    ];
+    assert_eq!(
+        served.get_together(&impossible).await,
+        [&item(1), "absent", "absent", "absent", "absent"]
+    );
+    assert_eq!(served.route(0).cache.stats().failed_loads, 0);
+}
+
+async fn a_key_gives_the_same_answer_batched_or_alone(database: Database) {
+    let text = database.caseless_text().await;
+    database.add_items().await;
+    database
+        .run(&format!(
+            r#"CREATE TABLE users (name {text}, age integer);
+               INSERT INTO users VALUES ('alice', 1), ('twin', 2), ('twin', 3), ('o''neil "x", {{y}}', 4), ('NULL', 5), ('', 6), ('José', 7)"#
+        ))
+        .await;
+    let users = "key = 'user:{name}'\ntable = 'users'\ncolumns = ['age']";
+    let served = serve(&database.url(), &[users, "key = 'text:{id}'\ntable = 'items'"]).await;
+    let first = item(1);
+    let expected = [
+        ("user:bob", "absent"),
+        ("user:alice", r#"{"age":1}"#),
+        ("user:Alice", r#"{"age":1}"#),
+        ("user:twin", "failed"),
+        ("user:ALICE", r#"{"age":1}"#),
+        (r#"user:o'neil "x", {y}"#, r#"{"age":4}"#),
+        ("user:NULL", r#"{"age":5}"#),
+        ("user:", r#"{"age":6}"#),
+        ("user:José", r#"{"age":7}"#),
+        ("user:ali\0ce", "absent"),
+        ("user:\\", "absent"),
+        ("user:' OR '1'='1", "absent"),
+        // A number has one spelling even where the key is text.
+        ("text:1", &first),
+        ("text:01", "absent"),
+        ("text:1abc", "absent"),
+        ("text:1.0", "absent"),
+    ];
+    let (keys, answers): (Vec<_>, Vec<_>) = expected.into_iter().unzip();
+    assert_eq!(served.get_together(&keys).await, answers);
+    served.clear().await;
+    for (key, answer) in expected {
+        assert_eq!(served.get_together(&[key]).await, [answer], "{key}");
+    }
+}
+
+async fn composite_keys_views_and_many_rows_are_served(database: Database) {
+    database
+        .run(
+            "CREATE TABLE stock (shop integer, sku varchar(9), amount integer, PRIMARY KEY (shop, sku));
+             INSERT INTO stock VALUES (1, 'a', 5), (1, 'b', 9), (2, 'a', 7), (1, 'c', 7), (2, 'x:y', 1);
+             CREATE VIEW totals AS SELECT shop, count(*) AS kinds FROM stock GROUP BY shop",
+        )
+        .await;
+    let routes = [
+        "key = 'stock:{shop:int}:{sku:rest}'\ntable = 'stock'\ncolumns = ['Amount', 'sku', 'shop']",
+        "key = 'shop:{shop:int}'\ntable = 'stock'\ncolumns = ['sku']\nmany = true\norder_by = 'Amount desc, sku'",
+        "key = 'odd:{shop:int}'\ntable = 'stock'\ncolumns = ['sku']\nmany = true\norder_by = ['abs(amount - 8)', 'sku DESC']",
+        "key = 'total:{shop:int}'\ntable = 'totals'",
+        "key = 'all'\nquery = 'SELECT shop FROM totals ORDER BY shop DESC'\nmany = true",
+    ];
+    let served = serve(&database.url(), &routes).await;
+    let expected = [
+        ("stock:1:a", r#"{"amount":5,"sku":"a","shop":1}"#),
+        ("stock:2:b", "absent"),
+        ("stock:1:b", r#"{"amount":9,"sku":"b","shop":1}"#),
+        ("stock:2:x:y", r#"{"amount":1,"sku":"x:y","shop":2}"#),
+        ("shop:3", "absent"),
+        ("shop:2", r#"[{"sku":"a"},{"sku":"x:y"}]"#),
+        ("shop:1", r#"[{"sku":"b"},{"sku":"c"},{"sku":"a"}]"#),
+        ("odd:1", r#"[{"sku":"c"},{"sku":"b"},{"sku":"a"}]"#),
+        ("total:1", r#"{"shop":1,"kinds":3}"#),
+        ("total:2", r#"{"shop":2,"kinds":2}"#),
+        ("total:3", "absent"),
+        ("all", r#"[{"shop":2},{"shop":1}]"#),
+    ];
+    let (keys, answers): (Vec<_>, Vec<_>) = expected.into_iter().unzip();
+    assert_eq!(served.get_together(&keys).await, answers);
+}
+
+async fn queries_bind_their_keys_and_cannot_write(database: Database) {
+    database.add_items().await;
+    let by_name = r#"key = 'name:{name:rest}'
+        query = """
+            SELECT id, '{name}; ?' AS kept -- it's not a {placeholder}
+            FROM items /* nor {this} */ WHERE name = {name} AND length({name}) > 0; -- done
+        """"#;
+    let by_id = "key = 'id:{id:int}'\nquery = 'SELECT name FROM items WHERE id = {id} -- one row'";
+    let from = "key = 'from:{id:int}'\nquery = 'SELECT id FROM items WHERE id >= {id}'";
+    let served = serve(&database.url(), &[by_name, by_id, from]).await;
+    assert_eq!(served.get("name:item 7").await, r#"{"id":7,"kept":"{name}; ?"}"#);
+    assert_eq!(served.get("id:007").await, r#"{"name":"item 7"}"#);
+    for key in ["name:x' OR '1'='1", "name:item\0 7", "id:4294967297", "id:99999999999999999999999"]
+    {
+        assert_eq!(served.get(key).await, "absent", "{key}");
+    }
+    assert_has(&served.failure("from:1999").await, &["2 rows", "many = true"]);
+
+    for sql in ["DELETE FROM items WHERE id = {id} RETURNING id", "SELECT {id}; DELETE FROM items"]
+    {
+        let route = format!("key = 'gone:{{id:int}}'\nquery = '{sql}'");
+        assert_has(
+            &refusal(&config(&database.url(), &[&route])).await,
+            &["shop.toml:7: route.r0.query", "SELECT"],
+        );
+    }
+    assert_eq!(served.get("id:1").await, r#"{"name":"item 1"}"#);
+}
+
+async fn statements_follow_a_changed_table(database: Database) {
+    database.add_items().await;
+    let served = serve(
+        &database.url(),
+        &[ITEMS, "key = 'q:{id:int}'\nquery = 'SELECT * FROM items WHERE id = {id}'"],
+    )
+    .await;
+    assert_eq!(served.get_together(&["item:1", "q:1"]).await, [item(1), item(1)]);
+
+    database.run("ALTER TABLE items ADD COLUMN price integer DEFAULT 3").await;
+    for key in ["item:2", "q:2"] {
+        assert_eq!(served.get(key).await, r#"{"id":2,"name":"item 2","price":3}"#);
+    }
+
+    let priced = config(&database.url(), &[&format!("{ITEMS}\ncolumns = ['price']")]);
+    assert_eq!(served.reload(&priced).await.get("item:4").await, r#"{"price":3}"#);
+
+    // An error is not absence, and isn't kept.
+    database.run("ALTER TABLE items RENAME TO moved").await;
+    assert_eq!(served.get_together(&["item:3", "q:3"]).await, ["failed", "failed"]);
+    database.run("ALTER TABLE moved RENAME TO items").await;
+    for key in ["item:3", "q:3"] {
+        seawall_testkit::eventually("the row is back", async || served.try_get(key).await.is_ok())
+            .await;
+        assert_eq!(served.get(key).await, r#"{"id":3,"name":"item 3","price":3}"#);
+    }
+}
+
+async fn each_mistake_stops_start_up_with_its_line_and_remedy(database: Database) {
+    database.add_items().await;
+    let mistakes: &[(&str, &[&str])] = &[
+        (
+            "key = 'i:{id:int}'\ntable = 'itmes'",
+            &[":7: route.r0.table", "itmes", "did you mean `items`?"],
+        ),
+        (
+            "key = 'i:{idd:int}'\ntable = 'items'",
+            &[":6: route.r0.key", "no column `idd`", "did you mean `id`?"],
+        ),
+        ("key = 'i:{id:uuid}'\ntable = 'items'", &[":6: route.r0.key", "write `{id:int}`"]),
+        ("key = 'i'\ntable = 'items'", &[":6: route.r0.key", "add a placeholder"]),
+        (
+            "key = 'i:{id}'\ntable = 'items'\ncolumns = ['nmae']",
+            &[":8: route.r0.columns", "did you mean `name`?"],
+        ),
+        (
+            "key = 'i:{id}'\ntable = 'items'\nmany = true\norder_by = 'cost'",
+            &[":9: route.r0.order_by", "cost"],
+        ),
+        (
+            "key = 'i:{id}'\nquery = 'SELECT cost FROM items WHERE id = {id}'",
+            &[":7: route.r0.query", "cost", "correct the SQL"],
+        ),
+        (
+            "key = 'i:{id}'\ntable = 'items'\nwarm_query = 'SELECT id FROM gone'",
+            &[":8: route.r0.warm_query", "gone"],
+        ),
+        (
+            "key = 'i:{id}'\ntable = 'items'\nwarm_query = 'SELECT 1 AS a, 2 AS b'",
+            &[":8: route.r0.warm_query", "select just `id`"],
+        ),
+    ];
+    for (route, expected) in mistakes {
+        assert_has(&refusal(&config(&database.url(), &[route])).await, expected);
+    }
+    if !matches!(database, Database::Sqlite(_)) {
+        let message =
+            refusal(&config(&database.url().replace("sesame", "hunter2"), &[ITEMS])).await;
+        assert_has(&message, &["shop.toml:2: origin.db.url", "check the user, password"]);
+        assert!(!message.contains("hunter2"));
+    }
+}

@@ -1,0 +1,137 @@
+use seawall::{Error, MAX_VALUE_LEN};
+use seawall_testkit::{Certificates, HttpOrigin, eventually};
+
+use crate::support::{Served, assert_has, config, refusal, serve};
+
+const PAGES: &str = "key = 'page:{name:rest}'\npath = '/pages/{name}'";
+
+fn with_origin_keys(origin: &HttpOrigin, keys: &str) -> String {
+    config(origin.url(), &[PAGES]).replace("[route", &format!("{keys}\n[route"))
+}
+
+#[tokio::test]
+async fn only_200_is_a_value_and_only_404_and_410_are_absence() {
+    let origin = HttpOrigin::start().await;
+    let served = serve(origin.url(), &[PAGES]).await;
+    origin.set("/pages/a", "text");
+    origin.set("/pages/empty", "");
+    assert_eq!(
+        served.get_together(&["page:a", "page:empty", "page:b"]).await,
+        ["text", "", "absent"]
+    );
+    origin.set_status(Some(410));
+    assert_eq!(served.get("page:gone").await, "absent");
+    for status in [201, 204, 302, 400, 403, 500] {
+        origin.set_status(Some(status));
+        assert_has(&served.failure(&format!("page:{status}")).await, &[&status.to_string()]);
+    }
+    assert_eq!(origin.requests_for("/moved"), 0);
+}
+
+#[tokio::test]
+async fn a_key_stays_in_its_place_in_the_url() {
+    let origin = HttpOrigin::start().await;
+    origin.set_fallback("any");
+    let url = format!("{}/v1/?lang=en", origin.url());
+    let served = serve(&url, &[PAGES, "key = 'find:{text}'\npath = '/find?q={text}'"]).await;
+    for key in ["page:.", "page:..", "page:", "page:../admin", "page:a\\..\\b"] {
+        assert_eq!(served.get(key).await, "absent", "{key}");
+    }
+    assert_eq!(origin.requests(), 0);
+
+    let expected = [
+        ("page:a/b?c#d é\r\n", "/v1/pages/a%2Fb%3Fc%23d%20%C3%A9%0D%0A?lang=en"),
+        ("page:%2e%2e", "/v1/pages/%252e%252e?lang=en"),
+        ("find:a&b=c+d", "/v1/find?q=a%26b%3Dc%2Bd&lang=en"),
+        ("find:", "/v1/find?q=&lang=en"),
+    ];
+    for (key, path) in expected {
+        assert_eq!(served.get(key).await, "any");
+        assert_eq!(origin.requests_for(path), 1, "{}", origin.last_request());
+    }
+}
+
+#[tokio::test]
+async fn headers_and_credentials_are_sent_but_never_shown() {
+    let origin = HttpOrigin::start().await;
+    let config = with_origin_keys(&origin, "headers = { X-Api-Key = 'k3y', X-Version = 2 }")
+        .replace("http://", "http://me:hunter2@");
+    let served = Served::start(&config).await;
+    served.get("page:a").await;
+    assert_has(
+        &origin.last_request(),
+        &["x-api-key: k3y", "x-version: 2", "authorization: Basic bWU6aHVudGVyMg=="],
+    );
+
+    drop(origin);
+    tokio::task::yield_now().await;
+    let message = served.failure("page:b").await;
+    assert!(!message.contains("hunter2") && !message.contains("k3y"), "{message}");
+}
+
+#[tokio::test]
+async fn a_body_may_be_as_large_as_a_value_and_no_larger() {
+    let origin = HttpOrigin::start().await;
+    origin.set("/pages/fits", vec![b'x'; MAX_VALUE_LEN]);
+    origin.set("/pages/huge", vec![b'x'; MAX_VALUE_LEN + 1]);
+    let served = serve(origin.url(), &[PAGES]).await;
+    assert_eq!(served.get("page:fits").await.len(), MAX_VALUE_LEN);
+    assert_has(&served.failure("page:huge").await, &["larger than 16 MiB"]);
+}
+
+#[tokio::test]
+async fn a_time_out_hangs_up() {
+    let origin = HttpOrigin::start().await;
+    origin.close_gate();
+    let served = serve(origin.url(), &[&format!("{PAGES}\ntimeout = '1s'")]).await;
+    tokio::join!(
+        served.failure("page:a"),
+        eventually("the request arrives", async || origin.requests() == 1)
+    );
+    eventually("the request is given up", async || origin.running() == 0).await;
+}
+
+#[tokio::test]
+async fn only_the_origin_s_own_failures_open_the_breaker() {
+    let origin = HttpOrigin::start().await;
+    let keys = "breaker_min_failures = 3\nbreaker_failure_ratio = 0.05\nbreaker_cooldown = '1h'";
+    let served = Served::start(&with_origin_keys(&origin, keys)).await;
+    origin.set_status(Some(400));
+    for number in 0..20 {
+        assert_has(&served.failure(&format!("page:bad{number}")).await, &["400"]);
+    }
+    origin.set_status(Some(503));
+    for number in 0..3 {
+        assert_has(&served.failure(&format!("page:{number}")).await, &["503"]);
+    }
+    assert!(matches!(served.try_get("page:next").await, Err(Error::BreakerOpen)));
+}
+
+#[tokio::test]
+async fn no_more_requests_run_than_max_concurrency() {
+    let origin = HttpOrigin::start().await;
+    origin.set_delay(std::time::Duration::from_millis(20));
+    let served = Served::start(&with_origin_keys(&origin, "max_concurrency = 2")).await;
+    assert_eq!(
+        served.get_together(&["page:1", "page:2", "page:3", "page:4", "page:5"]).await,
+        ["absent"; 5]
+    );
+    assert!(origin.most_running() <= 2);
+}
+
+#[tokio::test]
+async fn https_trusts_the_named_authority_and_no_stranger() {
+    let certificates = Certificates::generate();
+    let origin = HttpOrigin::with_tls(&certificates).await;
+    origin.set("/pages/a", "text");
+    let served = Served::start(&with_origin_keys(
+        &origin,
+        &format!("tls_ca = '{}'", certificates.ca.display()),
+    ))
+    .await;
+    assert_eq!(served.get("page:a").await, "text");
+    assert_has(
+        &refusal(&with_origin_keys(&origin, "")).await,
+        &["origin.db.url", "certificate", "tls_ca"],
+    );
+}

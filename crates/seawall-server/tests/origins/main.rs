@@ -1,0 +1,13 @@
+//! The config, templates, origins and routes, and the commands `check`, `init` and `warm`.
+
+mod commands;
+mod config;
+mod databases;
+mod filters;
+mod http;
+mod mysql;
+mod postgres;
+mod routes;
+mod sqlite;
+mod support;
+mod templates;

@@ -1,0 +1,81 @@
+use seawall_testkit::eventually;
+
+use crate::support::{ITEMS, Sqlite, assert_has, config, item, refusal, serve};
+
+const ONE_ITEM: &str = "CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'item 1');";
+
+#[tokio::test]
+async fn every_type_reaches_json_exactly() {
+    let sqlite = Sqlite::new(
+        r#"CREATE TABLE "odd ""one""" (id integer, big integer, f real, inf real, t text, bad text, b blob, j json, nj json, d datetime, n);
+           INSERT INTO "odd ""one""" VALUES (1, -9223372036854775808, 0.1 + 0.2, -1e999, 'a"\' || char(10, 0) || '😀',
+               CAST(x'ff' AS text), x'00ff', '{"n": 12345678901234567890.10}', '{oops', '2024-02-29 10:00:00', NULL)"#,
+    );
+    let served = serve(&sqlite.url(), &["key = 't:{id:int}'\ntable = '\"odd \"\"one\"\"\"'"]).await;
+    let expected = concat!(
+        r#"{"id":1,"big":-9223372036854775808,"f":0.30000000000000004,"inf":"-Infinity","t":"a\"\\\n\u0000😀","bad":"\\xff","#,
+        r#""b":"\\x00ff","j":{"n": 12345678901234567890.10},"nj":"{oops","d":"2024-02-29 10:00:00","n":null}"#
+    );
+    assert_eq!(served.get("t:1").await, expected);
+}
+
+#[tokio::test]
+async fn a_missing_or_foreign_file_stops_start_up_and_is_not_created() {
+    let sqlite = Sqlite::new(ONE_ITEM);
+    let other = sqlite.folder().join("other.db");
+    let config = config(&format!("sqlite://{}", other.display()), &[ITEMS]);
+    assert_has(&refusal(&config).await, &["shop.toml:2: origin.db.url", "can't open", "other.db"]);
+    assert!(!other.exists());
+
+    std::fs::write(&other, "id,name\n".repeat(100)).unwrap();
+    assert_has(&refusal(&config).await, &["shop.toml:2: origin.db.url", "not a database"]);
+}
+
+#[tokio::test]
+async fn a_file_that_is_replaced_is_opened_again() {
+    let (sqlite, next) = (Sqlite::new(ONE_ITEM), Sqlite::new(&ONE_ITEM.replace("1", "2")));
+    let served = serve(&sqlite.url(), &[ITEMS]).await;
+    assert_eq!(served.get("item:1").await, item(1));
+    std::fs::rename(&next.path, &sqlite.path).unwrap();
+    assert_eq!(served.get("item:2").await, item(2));
+}
+
+#[tokio::test]
+async fn a_time_out_interrupts_the_query() {
+    let sqlite = Sqlite::new(ONE_ITEM);
+    let endless = "key = 'n:{id:int}'\ntimeout = '200ms'\n\
+        query = 'WITH RECURSIVE n(i) AS (SELECT id FROM items UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n, items WHERE i > {id}'";
+    let served = serve(&sqlite.url(), &[endless]).await;
+    served.failure("n:1").await;
+
+    // A running query would keep its lock on the file.
+    let writer = rusqlite::Connection::open(&sqlite.path).unwrap();
+    writer.busy_timeout(std::time::Duration::ZERO).unwrap();
+    eventually("the file is free", async || {
+        writer.execute_batch("BEGIN EXCLUSIVE; COMMIT").is_ok()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn rows_without_end_are_cut_off_at_the_largest_value() {
+    let sqlite = Sqlite::new(ONE_ITEM);
+    let endless = "key = 'n:{id:int}'\nmany = true\ntimeout = '1m'\n\
+        query = 'WITH RECURSIVE n(i) AS (SELECT {id} UNION ALL SELECT i + 1 FROM n) SELECT hex(zeroblob(50000)) AS x FROM n'";
+    assert_has(
+        &serve(&sqlite.url(), &[endless]).await.failure("n:1").await,
+        &["larger than 16 MiB"],
+    );
+}
+
+#[tokio::test]
+async fn a_lower_case_key_may_filter_a_nocase_column() {
+    let sqlite = Sqlite::new(
+        "CREATE TABLE users (name text COLLATE NOCASE); INSERT INTO users VALUES ('Alice')",
+    );
+    let served =
+        serve(&sqlite.url(), &["key = 'user:{name:lower}'\ntable = 'users'\nfilter = true"]).await;
+    served.await_filter(0).await;
+    assert!(!served.route(0).cache.explain("user:alice").await.unwrap().rejected_by_filter);
+    assert_eq!(served.get("user:ALICE").await, r#"{"name":"Alice"}"#);
+}
