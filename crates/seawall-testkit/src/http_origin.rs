@@ -90,7 +90,8 @@ impl HttpOrigin {
         self.shared.state().fallback = Some(value.into());
     }
 
-    /// Answers every request with this status, until it is `None` again. A redirect leads to `/moved`.
+    /// Answers every request with this status, until it is `None` again. A redirect leads to
+    /// `/moved`.
     pub fn set_status(&self, status: Option<u16>) {
         self.shared.state().status = status;
     }

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use crate::setup::system_program;
 use crate::{Certificates, Process, eventually, free_port, unprivileged};
 
-/// A server with the database `shop`. The user `app` may do anything, with the password [`MariaDb::PASSWORD`].
+/// A server with the database `shop`. The user `app` may do anything, with the password
+/// [`MariaDb::PASSWORD`].
 pub struct MariaDb {
     process: Process,
     port: u16,
@@ -34,9 +35,12 @@ impl MariaDb {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let (folder, path) = (directory.path(), directory.path().display());
         let mut settings = format!(
-            "[mysqld]\ndatadir = {path}/data\ntmpdir = {path}\nsocket = {path}/socket\npid-file = {path}/pid\n\
-             port = {port}\nbind-address = 127.0.0.1\nskip-name-resolve\ncharacter-set-server = utf8mb4\n\
-             innodb-log-file-size = 8M\ninnodb-buffer-pool-size = 32M\ninnodb-flush-method = nosync\n\
+            "[mysqld]\ndatadir = {path}/data\ntmpdir = {path}\nsocket = {path}/socket\npid-file \
+             = {path}/pid\n\
+             port = {port}\nbind-address = 127.0.0.1\nskip-name-resolve\ncharacter-set-server = \
+             utf8mb4\n\
+             innodb-log-file-size = 8M\ninnodb-buffer-pool-size = 32M\ninnodb-flush-method \
+             = nosync\n\
              innodb-use-native-aio = 0\ndebug-no-sync\n"
         );
         if let Some(certificates) = certificates {
@@ -48,7 +52,8 @@ impl MariaDb {
         }
         fs::write(folder.join("my.cnf"), settings).unwrap();
         let accounts = format!(
-            "CREATE DATABASE IF NOT EXISTS shop;\nGRANT ALL ON *.* TO app IDENTIFIED BY '{}' WITH GRANT OPTION;\n",
+            "CREATE DATABASE IF NOT EXISTS shop;\nGRANT ALL ON *.* TO app IDENTIFIED BY '{}' \
+             WITH GRANT OPTION;\n",
             Self::PASSWORD
         );
         fs::write(folder.join("accounts.sql"), accounts).unwrap();

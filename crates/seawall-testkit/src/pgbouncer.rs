@@ -22,7 +22,8 @@ impl PgBouncer {
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-             auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {pool_size}\n",
+             auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n\
+             default_pool_size = {pool_size}\n",
             postgres.port()
         );
         fs::write(directory.path().join("pgbouncer.ini"), settings).unwrap();

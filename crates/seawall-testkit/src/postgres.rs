@@ -114,7 +114,8 @@ impl Postgres {
 }
 
 impl Drop for Postgres {
-    /// Its children leave the process group, and a kill would leak its shared memory; so it is asked to quit.
+    /// Its children leave the process group, and a kill would leak its shared memory; so it is
+    /// asked to quit.
     fn drop(&mut self) {
         if self.process.exit_status().is_none() {
             self.process.thaw();

@@ -52,7 +52,8 @@ async fn check_store(settings: &StoreSettings) -> Result<String> {
         (Some(_), false) => ("by polling", takeover, format!("up to {max_lag}")),
     };
     Ok(format!(
-        "{}\n      waiters are woken: {woken}\n      takeover from a dead process: {takeover}\n      lag of an invalidation: {lag}",
+        "{}\n      waiters are woken: {woken}\n      takeover from a dead process: \
+         {takeover}\n      lag of an invalidation: {lag}",
         store.kind
     ))
 }

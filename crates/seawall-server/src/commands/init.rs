@@ -22,7 +22,8 @@ pub async fn run(url: &str) -> Result<()> {
     let address = Address::parse(&url, Path::new(""), None).map_err(in_url)?;
     let Client::Sql(database) = Client::new(&address, &Default::default()).map_err(in_url)? else {
         bail!(
-            "only a database has tables to list; give a URL that begins with postgres://, mysql:// or sqlite://"
+            "only a database has tables to list; \
+             give a URL that begins with postgres://, mysql:// or sqlite://"
         );
     };
     let tables = database.tables().await.map_err(|failure| match failure.is_passing() {
@@ -39,7 +40,8 @@ pub async fn run(url: &str) -> Result<()> {
     let needs_password = origin_url.contains(PASSWORD_VARIABLE);
     let mut config = format!(
         "# Start with `seawall serve FILE`, then GET a key from port 6479 with any Redis client.\n\
-         # Each column that is listed here can be read by every client: remove what they shouldn't see.\n\n\
+         # Each column that is listed here can be read by every client: remove what they \
+         shouldn't see.\n\n\
          # To share the cache among several servers:\n\
          # store = \"redis://127.0.0.1:6379\"\n\n\
          [origin.{}]\nurl = {origin_url}\n",
@@ -71,7 +73,8 @@ pub async fn run(url: &str) -> Result<()> {
     Ok(())
 }
 
-/// The origin's name, and its URL as TOML that works from any folder, with a variable for any password.
+/// The origin's name, and its URL as TOML that works from any folder, with a variable for any
+/// password.
 fn origin(address: &Address, url: &str) -> Result<(String, String)> {
     const STAND_IN: &str = "seawall-password";
     if let Address::Sqlite(path) = address {

@@ -26,7 +26,8 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
     let mut config = Config::load(path)?;
     if config.store.store.is_none() {
-        let problem = "there is none, so no server would see the keys; add one, or give the route a `warm_query`";
+        let problem = "there is none, so no server would see the keys; \
+             add one, or give the route a `warm_query`";
         return Err(config.store.place.error("store", problem).into());
     }
     let mut input = Input::open(keys.filter(|keys| *keys != Path::new("-"))).await?;
@@ -58,12 +59,14 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
     )?;
     if let Some(error) = warmed.iter().find_map(|warmed| warmed.first_error.as_ref()) {
         bail!(
-            "some keys failed to load, the first because: {error}. Run this again to load what is missing"
+            "some keys failed to load, the first because: {error}. Run this again to load what \
+             is missing"
         );
     }
     if store.nodes_up < store.nodes {
         bail!(
-            "not all of the store answers, so some keys weren't kept. Run this again when it is back"
+            "not all of the store answers, so some keys weren't kept. Run this again when \
+             it is back"
         );
     }
     input.first_skipped.map_or(Ok(()), |problem| bail!(problem))

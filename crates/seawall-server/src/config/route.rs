@@ -166,9 +166,14 @@ fn find_origin<'a>(
 ) -> Result<&'a OriginSettings, String> {
     origins.iter().find(|origin| origin.name == name).ok_or_else(|| {
         if origins.is_empty() || name.contains("://") {
-            "no origin has that name; add a section [origin.NAME] with a `url`, and write its NAME here".into()
+            "no origin has that name; add a section [origin.NAME] with a `url`, and write its \
+             NAME here"
+                .into()
         } else {
-            format!("there is no [origin.{name}]; {}", suggest(name, origins.iter().map(|origin| origin.name.as_str())))
+            format!(
+                "there is no [origin.{name}]; {}",
+                suggest(name, origins.iter().map(|origin| origin.name.as_str()))
+            )
         }
     })
 }
@@ -199,7 +204,8 @@ fn refuse_misplaced(section: &Section, origin: Option<&OriginSettings>) -> Resul
     refuse(
         &["keep_warm", "warm_query", "default", "many"],
         lookup_count > 0,
-        "it needs Seawall to load, and here the application loads; remove it, or add `origin` with `table`, `query` or `path`",
+        "it needs Seawall to load, and here the application loads; \
+         remove it, or add `origin` with `table`, `query` or `path`",
     )?;
     refuse(
         &["path"],
@@ -282,7 +288,9 @@ fn uses_every_placeholder(pattern: &Pattern, key: &Template, remedy: &str) -> Re
 fn key_list(text: &str, dialect: Dialect, key: &Template) -> Result<String, String> {
     let query = sql::parse(text, dialect, key)?;
     if query.references().next().is_some() {
-        return Err("it lists keys, so it takes no placeholder; select the values, like \"SELECT id FROM products\"".into());
+        return Err("it lists keys, so it takes no placeholder; \
+             select the values, like \"SELECT id FROM products\""
+            .into());
     }
     Ok(query.fill(|_| ""))
 }

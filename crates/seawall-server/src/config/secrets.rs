@@ -18,7 +18,8 @@ pub(super) fn expand(text: &str, environment: Environment) -> Result<String, Str
     substitute(text, environment, |_| false)
 }
 
-/// As [`expand`], but a variable among the credentials or parameters is escaped, so any password works there.
+/// As [`expand`], but a variable among the credentials or parameters is escaped, so any password
+/// works there.
 pub(crate) fn expand_url(text: &str, environment: Environment) -> Result<String, String> {
     let written = credentials(text).unwrap_or_default();
     let is_data =
@@ -50,7 +51,9 @@ fn substitute(
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         let Some((name, tail)) = after.split_once('}').filter(|(name, _)| is_name(name)) else {
-            return Err("`${` doesn't begin a variable here; write `${NAME}`, or `$${` for the characters themselves".into());
+            return Err("`${` doesn't begin a variable here; \
+                 write `${NAME}`, or `$${` for the characters themselves"
+                .into());
         };
         let value = environment(name).ok_or_else(|| {
             format!("the environment variable {name} is not set; set it before starting Seawall")

@@ -113,9 +113,13 @@ impl Remote {
         }
         match (mode, &authority) {
             (None, None) => Ok(Self { url, tls: Tls { mode: Mode::Prefer, authority } }),
-            (None | Some(Mode::Verify), _) => Ok(Self { url, tls: Tls { mode: Mode::Verify, authority } }),
+            (None | Some(Mode::Verify), _) => {
+                Ok(Self { url, tls: Tls { mode: Mode::Verify, authority } })
+            }
             (Some(mode), None) => Ok(Self { url, tls: Tls { mode, authority } }),
-            (Some(_), Some(_)) => Err("an authority is named, but this `sslmode` checks no certificate; remove one of them".into()),
+            (Some(_), Some(_)) => Err("an authority is named, but this `sslmode` checks no \
+                 certificate; remove one of them"
+                .into()),
         }
     }
 }
@@ -128,11 +132,15 @@ pub(crate) fn is_secret(name: &str) -> bool {
 
 fn parse_url(url: &str) -> Result<Url, String> {
     Url::parse(url).map_err(|error| {
-        format!("this is not a URL ({error}); write it like \"scheme://user:${{PASSWORD}}@host:port/name\"")
+        format!(
+            "this is not a URL ({error}); write it like \
+             \"scheme://user:${{PASSWORD}}@host:port/name\""
+        )
     })
 }
 
-/// Removes the parameters with these names, and gives them decoded. The others stay as they were written.
+/// Removes the parameters with these names, and gives them decoded. The others stay as they were
+/// written.
 fn take_parameters(url: &mut Url, wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
     let query = url.query().unwrap_or_default().to_owned();
     let (mut taken, mut kept) = (Vec::new(), Vec::new());

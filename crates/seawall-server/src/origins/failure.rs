@@ -12,7 +12,8 @@ pub(crate) enum Failure {
     /// The origin is there, but can't do the work now.
     #[error("{0}")]
     Busy(String),
-    /// It won't work until someone mends the config or the origin: a wrong password, a missing table.
+    /// It won't work until someone mends the config or the origin: a wrong password, a missing
+    /// table.
     #[error("{0}")]
     Mistake(String),
     /// One key's own data is at fault.

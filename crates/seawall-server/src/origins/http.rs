@@ -67,7 +67,8 @@ impl Service {
         }
         let url = self.url(&path.fill(|position| escape(values[position])));
         let mut response = match self.client.get(&url).send().await {
-            // The service may have closed an idle connection just as it was taken, and a GET is safe to repeat.
+            // The service may have closed an idle connection just as it was taken, and a GET is
+            // safe to repeat.
             Err(error) if error.is_request() && !error.is_connect() => {
                 self.client.get(&url).send().await
             }

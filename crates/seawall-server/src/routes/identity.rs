@@ -7,10 +7,12 @@ use crate::origins::is_secret;
 use crate::origins::sql::TableSettings;
 use crate::template::Pattern;
 
-/// Begins each name that isn't a template's head. No head that begins so is used, so the two kinds never meet.
+/// Begins each name that isn't a template's head. No head that begins so is used, so the two kinds
+/// never meet.
 const DERIVED: &str = "route/";
 
-/// The name of each route's cache. `product:{id}` is `product`, as the library cache with those keys is.
+/// The name of each route's cache. `product:{id}` is `product`, as the library cache with those
+/// keys is.
 pub(super) fn cache_names(routes: &[RouteSettings]) -> Vec<String> {
     let mut uses = HashMap::new();
     for head in routes.iter().filter_map(|route| route.key.head()) {

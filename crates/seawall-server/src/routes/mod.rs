@@ -55,7 +55,8 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// Checks each route against its origin, and makes its cache. Whatever is unchanged since `previous` is kept.
+    /// Checks each route against its origin, and makes its cache. Whatever is unchanged since
+    /// `previous` is kept.
     ///
     /// An origin that can't be reached is no error: its routes are checked on first contact.
     pub async fn build(
@@ -72,7 +73,8 @@ impl Routes {
 
     /// Fails unless every origin answers, and every route passes its check.
     pub async fn check(config: &Config) -> Result<(), ConfigError> {
-        // On a store of their own, the routes take no lease and share no filter with a running fleet.
+        // On a store of their own, the routes take no lease and share no filter with a running
+        // fleet.
         let (routes, unreached) = Self::assemble(config, &Seawall::in_process(), None).await?;
         unreached.into_iter().next().map_or(Ok(()), Err)?;
         try_join_all(routes.origins.iter().map(|origin| origin.check())).await.map(drop)
@@ -165,7 +167,8 @@ impl Routes {
         self.origins.iter().map(|origin| (origin.settings.name.as_str(), &origin.guard))
     }
 
-    /// Loads the keys of each `warm_query`, once. What fails is logged, and left to be loaded when it is read.
+    /// Loads the keys of each `warm_query`, once. What fails is logged, and left to be loaded when
+    /// it is read.
     pub async fn warm_up(&self) {
         for route in &self.routes {
             if let Some(keys) = &route.warm_keys {

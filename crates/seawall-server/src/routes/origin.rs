@@ -54,7 +54,8 @@ impl Origin {
     }
 }
 
-/// Runs a check that names the key at fault. A mistake is an error, and an origin that is down is `Some`.
+/// Runs a check that names the key at fault. A mistake is an error, and an origin that is down is
+/// `Some`.
 pub(super) async fn verdict(
     place: &Place,
     key: &'static str,

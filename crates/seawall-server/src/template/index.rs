@@ -40,7 +40,8 @@ impl Index {
         Self { templates, ..index }
     }
 
-    /// The position of the template that `key` fits, or else of one whose form it has. Never [`Match::No`].
+    /// The position of the template that `key` fits, or else of one whose form it has. Never
+    /// [`Match::No`].
     pub fn find<'key>(&self, key: &'key str) -> Option<(usize, Match<'key>)> {
         let mut found = None;
         self.search(

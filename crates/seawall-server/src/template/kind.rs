@@ -84,7 +84,8 @@ impl FromStr for Kind {
             "lower" => Ok(Self::Lower),
             "rest" => Ok(Self::Rest),
             _ => Err(TemplateError(format!(
-                "`{name}` is not a type; use `int`, `uuid`, `lower` or `rest`, or leave it out for text"
+                "`{name}` is not a type; use `int`, `uuid`, `lower` or `rest`, or leave it \
+                 out for text"
             ))),
         }
     }

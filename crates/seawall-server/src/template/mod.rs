@@ -96,7 +96,8 @@ impl Template {
                 }
                 Token::Placeholder { name, .. } if open.placeholder.is_some() => {
                     return refuse(format!(
-                        "`{{{name}}}` can't be told from the placeholder before it; put `:` between them"
+                        "`{{{name}}}` can't be told from the placeholder before it; \
+                         put `:` between them"
                     ));
                 }
                 Token::Placeholder { name, kind } => {
@@ -127,11 +128,15 @@ impl Template {
     pub fn position(&self, reference: &str) -> Result<usize, TemplateError> {
         let name = reference.split(':').next().unwrap_or_default().trim();
         self.placeholders().position(|placeholder| placeholder.name == name).ok_or_else(|| {
-            TemplateError(format!("`{{{name}}}` is not a placeholder of the key `{self}`; add it there, or correct its name"))
+            TemplateError(format!(
+                "`{{{name}}}` is not a placeholder of the key `{self}`; \
+                 add it there, or correct its name"
+            ))
         })
     }
 
-    /// `product` for `product:{id}` or `product:{shop}:{id}`: the form of the keys of a library cache.
+    /// `product` for `product:{id}` or `product:{shop}:{id}`: the form of the keys of a library
+    /// cache.
     pub fn head(&self) -> Option<&str> {
         let (head, parts) = self.segments.split_first()?;
         let bare = |part: &Segment| {

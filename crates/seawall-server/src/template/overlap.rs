@@ -3,7 +3,8 @@
 use super::{Kind, Segment, Template};
 
 impl Template {
-    /// True if some key fits both templates, types included. In rare cases it is true without such a key.
+    /// True if some key fits both templates, types included. In rare cases it is true without such
+    /// a key.
     pub fn overlaps(&self, other: &Self) -> bool {
         let (shorter, longer) =
             if self.segments.len() <= other.segments.len() { (self, other) } else { (other, self) };

@@ -47,6 +47,8 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
     let mut routes =
         ["n:{n:int}", "day:{day}", "e:{e}", "u:{u:uuid}", "c:{c}", "v:{v}"].map(table).to_vec();
     routes.push("key = 'sum:{n:int}'\nquery = '''SELECT 2147483647 + {n} AS n, $$ {x}; $$ AS a, E'\\'{y}' AS b'''".into());
+    let json = r#"query = """SELECT ('$1' || v)::json FROM "Sales"."T" WHERE v = {v}""""#;
+    routes.push(format!("key = 'json:{{v}}'\n{json}"));
     let served =
         serve(&postgres.url(), &routes.iter().map(String::as_str).collect::<Vec<_>>()).await;
 

@@ -8,7 +8,8 @@ use crate::template::{Kind, Placeholder};
 pub(crate) struct Column {
     pub name: String,
     pub class: Class,
-    /// The driver's way to give a key this column's type: a type for PostgreSQL, an expression for MySQL.
+    /// The driver's way to give a key this column's type: a type for PostgreSQL, an expression for
+    /// MySQL.
     pub(super) cast: String,
 }
 
@@ -57,7 +58,8 @@ impl Column {
 
     /// `value` as a parameter to compare with this column. `None` if no row has it.
     ///
-    /// A number or UUID matches only in its one spelling, or else `042` would be an entry that no invalidation finds.
+    /// A number or UUID matches only in its one spelling, or else `042` would be an entry that no
+    /// invalidation finds.
     pub(super) fn parameter(&self, kind: Kind, value: &str) -> Option<Parameter> {
         let is =
             |kind: Kind, text: &str| kind.canonical(text).is_some_and(|spelling| spelling == text);
@@ -97,7 +99,8 @@ impl Column {
                 Err(format!("the column `{name}` holds UUIDs; write `{{{name}:uuid}}`"))
             }
             (Class::Bytes, _) => Err(format!(
-                "the column `{name}` holds bytes, and a key is text; use a `query` that converts `{{{name}}}`"
+                "the column `{name}` holds bytes, and a key is text; \
+                 use a `query` that converts `{{{name}}}`"
             )),
             _ => Ok(()),
         }
@@ -132,7 +135,8 @@ impl Column {
             }
         };
         Err(format!(
-            "the column `{}` {difference}, so the filter could reject a key that the database finds; {remedy}, or remove the filter",
+            "the column `{}` {difference}, so the filter could reject a key that the database \
+             finds; {remedy}, or remove the filter",
             self.name
         ))
     }

@@ -175,7 +175,8 @@ impl Database {
     }
 }
 
-/// A connection in the middle of a statement. If it is dropped so, the statement is stopped and the connection closed.
+/// A connection in the middle of a statement. If it is dropped so, the statement is stopped and the
+/// connection closed.
 struct Running(Option<Connection>);
 
 impl Drop for Running {

@@ -50,7 +50,8 @@ pub(super) fn nested(select: &str) -> String {
     format!("({select}\n)")
 }
 
-/// A `FROM` clause with one row, in which `q` has the columns of `select`, all NULL. It doesn't run `select`.
+/// A `FROM` clause with one row, in which `q` has the columns of `select`, all NULL. It doesn't run
+/// `select`.
 pub(super) fn null_row(select: &str) -> String {
     format!(
         "(SELECT 1 AS one) one LEFT JOIN (SELECT * FROM {} q LIMIT 0) q ON TRUE",

@@ -36,7 +36,8 @@ impl<'a> Cell<'a> {
         Self::Text(format!("\\x{}", hex::encode(bytes)).into())
     }
 
-    /// Text, which is embedded if its column `holds_json` and it is that. Text that isn't UTF-8 counts as bytes.
+    /// Text, which is embedded if its column `holds_json` and it is that. Text that isn't UTF-8
+    /// counts as bytes.
     pub(super) fn text(bytes: &'a [u8], holds_json: bool) -> Self {
         match str::from_utf8(bytes) {
             Ok(text)

@@ -1,7 +1,8 @@
 //! SQL databases as origins.
 //!
-//! A `Table`, a `Query` or a `KeyList` makes a `Statement`; the `Database` runs it on a pooled connection
-//! of its driver, and streams the rows. Each driver's folder holds what is particular to that database.
+//! A `Table`, a `Query` or a `KeyList` makes a `Statement`; the `Database` runs it on a pooled
+//! connection of its driver, and streams the rows. Each driver's folder holds what is particular to
+//! that database.
 
 mod column;
 mod database;

@@ -53,7 +53,8 @@ pub(super) enum Shape {
     Object,
     /// Two cells: the first column as text, and the others as a JSON object.
     NumberedObject,
-    /// The statement is checked but not run. SQLite and MySQL give the name and type of each column.
+    /// The statement is checked but not run. SQLite and MySQL give the name and type of each
+    /// column.
     Columns,
 }
 

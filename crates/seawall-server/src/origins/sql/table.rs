@@ -1,7 +1,8 @@
 //! Loads keys from a table or view, many in one query.
 //!
-//! The keys go to the database as a numbered list that is joined with the table. So the database's own
-//! comparison decides which row belongs to which key, and each row comes back with its key's number.
+//! The keys go to the database as a numbered list that is joined with the table. So the database's
+//! own comparison decides which row belongs to which key, and each row comes back with its key's
+//! number.
 
 use std::sync::Arc;
 
@@ -253,7 +254,8 @@ fn add_once(names: &mut Vec<String>, name: String) {
     }
 }
 
-/// Quotes each term that is a column with perhaps a direction. Any other term is SQL, and stays as it is.
+/// Quotes each term that is a column with perhaps a direction. Any other term is SQL, and stays as
+/// it is.
 fn order_clause(terms: &str, columns: &[Column], dialect: Dialect) -> String {
     let terms = terms.split(',').map(|term| {
         let is_direction =

@@ -21,7 +21,8 @@ use crate::origins::{Failure, KEEPALIVE};
 
 /// Without autocommit, a connection would keep reading its first snapshot.
 /// A warm-up reads its list no faster than it loads, which the server must wait for.
-const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, net_write_timeout = 3600, sql_select_limit = 18446744073709551615; \
+const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, net_write_timeout = 3600, \
+     sql_select_limit = 18446744073709551615; \
                        SET SESSION TRANSACTION READ ONLY";
 
 #[derive(Clone)]
@@ -69,7 +70,8 @@ impl Driver {
 
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
         let Shared { options, plain, lacks_tls, .. } = &*self.0;
-        // A server counts each broken-off handshake against our host, so one that lacks TLS is asked only once.
+        // A server counts each broken-off handshake against our host, so one that lacks TLS is
+        // asked only once.
         let first = plain.as_ref().filter(|_| lacks_tls.load(Ordering::Relaxed)).unwrap_or(options);
         let connected = match (Conn::new(first.clone()).await, plain) {
             (Err(Error::Driver(DriverError::NoClientSslFlagFromServer)), Some(plain)) => {
@@ -81,10 +83,13 @@ impl Driver {
         let connection = connected.map_err(|error| {
             lacks_tls.store(false, Ordering::Relaxed);
             match error {
-                Error::Driver(DriverError::NoClientSslFlagFromServer) => {
-                    Failure::Mistake("the server does not support TLS; turn TLS on there, or remove `sslmode` and `tls_ca`".into())
-                }
-                Error::Server(_) => Failure::from(error).with_remedy("check the user, password and database in the URL"),
+                Error::Driver(DriverError::NoClientSslFlagFromServer) => Failure::Mistake(
+                    "the server does not support TLS; \
+                         turn TLS on there, or remove `sslmode` and `tls_ca`"
+                        .into(),
+                ),
+                Error::Server(_) => Failure::from(error)
+                    .with_remedy("check the user, password and database in the URL"),
                 _ => error.into(),
             }
         })?;
@@ -160,7 +165,8 @@ impl Connection {
                 .await;
             let definition = match shown.map_err(Failure::from) {
                 Err(failure) if failure.is_passing() => return Err(failure),
-                // A derived table has no definition, and a user with only some columns may not see it.
+                // A derived table has no definition, and a user with only some columns may not see
+                // it.
                 shown => shown.ok().flatten().and_then(|row| row.get_opt::<String, _>(1)?.ok()),
             };
             let holds_json = definition.is_some_and(|definition| {

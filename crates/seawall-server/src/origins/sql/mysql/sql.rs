@@ -21,7 +21,8 @@ pub(in crate::origins::sql) const TABLES: &str = "
 
 pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
     let Plan { table, output, order, .. } = plan;
-    // Rounding the number up leaves few statements to prepare. NULL fills the list, and the last key fills IN.
+    // Rounding the number up leaves few statements to prepare. NULL fills the list, and the last
+    // key fills IN.
     let count = keys.len().next_power_of_two();
     let last = keys.last().cloned().unwrap_or_default();
     let mut parameters = keys.concat();
@@ -39,12 +40,14 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
         (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
         " UNION ALL ",
     );
-    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's character set.
+    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's
+    // character set.
     let tuple = format!("({})", vec!["?"; plan.keys.len()].join(", "));
     let (columns, tuples, condition) =
         (list(plan.key_columns(), ", "), vec![tuple; count].join(", "), plan.condition());
     let sql = format!(
-        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {condition} WHERE ({columns}) IN ({tuples}) {order}"
+        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {condition} WHERE \
+         ({columns}) IN ({tuples}) {order}"
     );
     Statement { sql, parameters, shape: Shape::NumberedObject }
 }

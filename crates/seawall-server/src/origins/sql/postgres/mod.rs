@@ -1,7 +1,7 @@
 //! PostgreSQL, directly or through a pooler. It makes the JSON itself.
 //!
-//! Each statement goes out together with its own read-only transaction, in one round trip. Nothing is
-//! prepared under a name or set for the session, so any server connection of a pooler will do.
+//! Each statement goes out together with its own read-only transaction, in one round trip. Nothing
+//! is prepared under a name or set for the session, so any server connection of a pooler will do.
 
 mod sql;
 
@@ -85,7 +85,8 @@ impl Connection {
     }
 
     async fn read(&self, statement: &Statement, rows: &Rows) -> Result<(), tokio_postgres::Error> {
-        // Every result is text, because another type could make the client prepare a named statement to look it up.
+        // Every result is text, because another type could make the client prepare a named
+        // statement to look it up.
         let sql = match statement.shape {
             Shape::Object | Shape::Columns => {
                 &format!("SELECT row_to_json(q.*)::text FROM {} q", nested(&statement.sql))
@@ -104,8 +105,9 @@ impl Connection {
         Ok(())
     }
 
-    /// Cancels until the connection answers again: a cancellation that arrives between statements does nothing.
-    /// The connection stays open meanwhile, since a pooler finds the query through it.
+    /// Cancels until the connection answers again: a cancellation that arrives between statements
+    /// does nothing. The connection stays open meanwhile, since a pooler finds the query through
+    /// it.
     pub(super) async fn stop(self) {
         let mut answered = pin!(self.client.check_connection());
         loop {

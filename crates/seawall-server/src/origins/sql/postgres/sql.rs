@@ -10,7 +10,8 @@ use crate::origins::sql::{Class, Collation, Column, Database, Dialect};
 
 /// The schema unless it is on the search path, the table, and each column of its primary key.
 pub(in crate::origins::sql) const TABLES: &str = "
-    SELECT CASE WHEN pg_table_is_visible(c.oid) THEN '' ELSE n.nspname::text END, c.relname::text, a.attname::text
+    SELECT CASE WHEN pg_table_is_visible(c.oid) THEN '' ELSE n.nspname::text END,
+        c.relname::text, a.attname::text
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_constraint p ON p.conrelid = c.oid AND p.contype = 'p'
@@ -27,7 +28,8 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
         ", ",
     );
     let rows = match &plan.key_columns().collect::<Vec<_>>()[..] {
-        // One pass over the index, and a condition that reaches inside a view. OFFSET keeps it apart from the join.
+        // One pass over the index, and a condition that reaches inside a view. OFFSET keeps it
+        // apart from the join.
         [column] => {
             format!("(SELECT {input} FROM {table} t WHERE {column} = ANY ({arrays}) OFFSET 0)")
         }
@@ -41,7 +43,8 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     let (names, condition) = (list(plan.list_columns(), ", "), plan.condition());
     let sql = format!(
         "SELECT (k.seawall_n - 1)::text AS seawall_n, {object}::text AS seawall_row \
-         FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) JOIN {rows} t ON {condition} {order}"
+         FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) JOIN {rows} t ON \
+         {condition} {order}"
     );
     let parameters =
         (0..plan.keys.len()).map(|part| array(keys.iter().map(|key| &key[part]))).collect();
@@ -75,10 +78,12 @@ pub(in crate::origins::sql) async fn describe(
         "WITH RECURSIVE facts(place, kind, collated) AS (
              SELECT v.* FROM {row}, LATERAL (VALUES {facts}) v
              UNION ALL
-             SELECT place, typbasetype, collated FROM facts JOIN pg_type ON oid = kind WHERE typtype = 'd'
+             SELECT place, typbasetype, collated
+             FROM facts JOIN pg_type ON oid = kind WHERE typtype = 'd'
          )
          SELECT format_type(t.oid, -1), t.typname::text, t.typtype::text, c.collisdeterministic::text
-         FROM facts JOIN pg_type t ON t.oid = kind LEFT JOIN pg_collation c ON c.oid = collated::regcollation
+         FROM facts JOIN pg_type t ON t.oid = kind
+         LEFT JOIN pg_collation c ON c.oid = collated::regcollation
          WHERE t.typtype <> 'd' ORDER BY place"
     );
     let facts = database.all(Statement::new(sql, Shape::Text)).await?;

@@ -21,7 +21,8 @@ use crate::origins::Failure;
 /// How many of SQLite's instructions run between looks at whether to stop.
 const STEPS_BETWEEN_LOOKS: i32 = 4096;
 
-/// Rows leave the blocking thread in chunks of about this many bytes, since waking a thread costs more than a row.
+/// Rows leave the blocking thread in chunks of about this many bytes, since waking a thread costs
+/// more than a row.
 const CHUNK_SIZE: usize = 64 << 10;
 
 /// A connection notices that the schema has changed only when it runs a statement.
@@ -109,7 +110,7 @@ impl File {
             let describe = |column: rusqlite::Column| {
                 vec![Some(column.name().to_owned()), column.decl_type().map(str::to_owned)]
             };
-            return send(prepared.columns().into_iter().map(describe).collect());
+            return send(prepared.columns().map(describe).collect());
         }
         let mut prepared = self.sqlite.prepare_cached(&statement.sql)?;
         let mut result = prepared.query(parameters)?;
@@ -120,7 +121,7 @@ impl File {
                 let is_json = |column: rusqlite::Column| {
                     column.decl_type().is_some_and(|name| name.eq_ignore_ascii_case("json"))
                 };
-                let holds_json: Vec<_> = row.as_ref().columns().into_iter().map(is_json).collect();
+                let holds_json: Vec<_> = row.as_ref().columns().map(is_json).collect();
                 (Shaper::new(statement.shape, row.as_ref().column_names()), holds_json)
             });
             let row = shaper.row(

@@ -35,7 +35,8 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     };
     let sql = format!(
         "WITH seawall_keys(seawall_n, {names}) AS (VALUES {rows}) \
-         SELECT k.seawall_n, {output} FROM seawall_keys k JOIN {table} t ON {condition} {narrowed} {order}"
+         SELECT k.seawall_n, {output} FROM seawall_keys k JOIN {table} t ON {condition} \
+         {narrowed} {order}"
     );
     Statement { sql, parameters, shape: Shape::NumberedObject }
 }
@@ -48,7 +49,8 @@ pub(in crate::origins::sql) async fn describe(
     let mut columns = database.all(Statement::new(&select, Shape::Columns)).await?;
     let names: Vec<_> = columns.iter_mut().map(|column| cell(column, 0)).collect();
 
-    // SQLite doesn't tell a collation, so each column is given the value 'A' and asked what that equals.
+    // SQLite doesn't tell a collation, so each column is given the value 'A' and asked what that
+    // equals.
     let questions = names
         .iter()
         .map(|name| Dialect::Sqlite.quote(name))
