@@ -35,13 +35,20 @@ impl MariaDb {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let (folder, path) = (directory.path(), directory.path().display());
         let mut settings = format!(
-            "[mysqld]\ndatadir = {path}/data\ntmpdir = {path}\nsocket = {path}/socket\npid-file \
-             = {path}/pid\n\
-             port = {port}\nbind-address = 127.0.0.1\nskip-name-resolve\ncharacter-set-server = \
-             utf8mb4\n\
-             innodb-log-file-size = 8M\ninnodb-buffer-pool-size = 32M\ninnodb-flush-method \
-             = nosync\n\
-             innodb-use-native-aio = 0\ndebug-no-sync\n"
+            "[mysqld]
+             datadir = {path}/data
+             tmpdir = {path}
+             socket = {path}/socket
+             pid-file = {path}/pid
+             port = {port}
+             bind-address = 127.0.0.1
+             skip-name-resolve
+             character-set-server = utf8mb4
+             innodb-log-file-size = 8M
+             innodb-buffer-pool-size = 32M
+             innodb-flush-method = nosync
+             innodb-use-native-aio = 0
+             debug-no-sync\n"
         );
         if let Some(certificates) = certificates {
             fs::copy(&certificates.cert, folder.join("cert.pem")).unwrap();

@@ -51,9 +51,11 @@ async fn check_store(settings: &StoreSettings) -> Result<String> {
         (Some(_), true) => ("by push", takeover, format!("milliseconds, and at most {max_lag}")),
         (Some(_), false) => ("by polling", takeover, format!("up to {max_lag}")),
     };
-    Ok(format!(
-        "{}\n      waiters are woken: {woken}\n      takeover from a dead process: \
-         {takeover}\n      lag of an invalidation: {lag}",
-        store.kind
-    ))
+    let lines = [
+        store.kind.to_owned(),
+        format!("waiters are woken: {woken}"),
+        format!("takeover from a dead process: {takeover}"),
+        format!("lag of an invalidation: {lag}"),
+    ];
+    Ok(lines.join("\n      "))
 }

@@ -40,8 +40,7 @@ pub async fn run(url: &str) -> Result<()> {
     let needs_password = origin_url.contains(PASSWORD_VARIABLE);
     let mut config = format!(
         "# Start with `seawall serve FILE`, then GET a key from port 6479 with any Redis client.\n\
-         # Each column that is listed here can be read by every client: remove what they \
-         shouldn't see.\n\n\
+         # Every client can read the columns listed here: remove what they shouldn't see.\n\n\
          # To share the cache among several servers:\n\
          # store = \"redis://127.0.0.1:6379\"\n\n\
          [origin.{}]\nurl = {origin_url}\n",

@@ -24,8 +24,7 @@ const BYTES: &[(&str, f64)] = &[
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let nanoseconds = quantity(text, NANOSECONDS).ok_or(
-        "this is not a duration; write a number and a unit, like \"500ms\", \"30s\", \
-             \"5m\", \"1h\" or \"45d\"",
+        "this is not a duration; write a number and a unit, like \"500ms\", \"30s\" or \"5m\"",
     )?;
     if nanoseconds > 36_500.0 * 86_400.0 * SECOND {
         return Err("this is more than 100 years; write a shorter duration".into());
