@@ -149,6 +149,8 @@ struct State {
     /// How often there was reason to look at the store again.
     wakes: u64,
     reading: bool,
+    /// Whether the flight's task is waiting out a lease.
+    waiting: bool,
     /// Loads that run beside the flight's task: refreshes, and those of applications.
     beside: usize,
     fills: Vec<(LeaseToken, oneshot::Sender<Fill>)>,
@@ -241,6 +243,16 @@ impl Flight {
 
     pub(super) fn is_loading_beside(&self) -> bool {
         self.state.lock().beside > 0
+    }
+
+    pub(super) fn set_waiting(&self, waiting: bool) {
+        self.state.lock().waiting = waiting;
+    }
+
+    /// Whether the callers are held up by a load, rather than by the store.
+    pub(super) fn awaits_a_load(&self) -> bool {
+        let state = self.state.lock();
+        state.waiting || state.loader.strong_count() > 0
     }
 
     pub(super) fn expect_fill(&self, token: LeaseToken, fill: oneshot::Sender<Fill>) {

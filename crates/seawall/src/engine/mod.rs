@@ -18,7 +18,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tracing::Instrument;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -37,6 +37,7 @@ use crate::origin::{Origin, Priority};
 use crate::policy::Policy;
 use crate::recent::Recent;
 use crate::stats::Counters;
+use crate::store::CALL_TIMEOUT;
 use crate::{BoxError, Error};
 
 const MOST_TAGS: usize = 64;
@@ -119,15 +120,25 @@ impl Engine {
         let nested = load::Running::current();
         let priority = if nested.is_some() { Priority::Nested } else { priority };
         let now = self.site.now();
+        let wants_lease = matches!(job, Job::Lease);
         let (waiter, answer) = flight::Waiter::new(job, priority, now, now + wait);
         let (flight, is_idle) = self.site.process.flights.join(subject, waiter);
         if is_idle {
             tokio::spawn(self.clone().fly(flight.clone()).in_current_span());
         }
+        let expiry = async {
+            sleep(wait).await;
+            // However short the wait, a caller gets a lease that is free: a look and a write.
+            while wants_lease && !flight.awaits_a_load() && self.site.now() < now + 2 * CALL_TIMEOUT
+            {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
         let answer = async {
-            match timeout(wait, answer).await {
-                Ok(answer) => answer.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
-                Err(_) => Box::pin(self.fall_back(&flight, Error::WaitTimedOut)).await,
+            tokio::select! {
+                biased;
+                answer = answer => answer.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
+                () = expiry => Box::pin(self.fall_back(&flight, Error::WaitTimedOut)).await,
             }
         };
         match nested {

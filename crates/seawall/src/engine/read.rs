@@ -201,11 +201,13 @@ impl Engine {
     }
 
     async fn wait_until(&self, flight: &Flight, mark: Mark, until: Time) {
+        flight.set_waiting(true);
         tokio::select! {
             biased;
             () = flight.woken_since(mark) => {}
             () = self.site.context.clock.sleep_until(until) => {}
         }
+        flight.set_waiting(false);
         flight.forget_the_departed();
     }
 
