@@ -13,7 +13,7 @@ macro_rules! counters {
     ($($(#[$doc:meta])* $field:ident: $counter:ident,)*) => {
         /// One cache's counts in this process, since it was built.
         ///
-        /// Each read is counted in exactly one of the first six fields.
+        /// Each read is counted in exactly one of the first seven fields.
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {
@@ -51,7 +51,9 @@ counters! {
     filtered: Filtered,
     /// Reads answered with the default.
     defaults: Default,
-    /// Reads that gave an error.
+    /// Reads that gave [`Error::NotCached`](crate::Error::NotCached).
+    uncached: Uncached,
+    /// Reads that gave any other error.
     errors: Error,
     /// Reads that found the key absent, in a tier or at the origin.
     absent: Absent,

@@ -279,7 +279,11 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         let fetched = engine.fetch(subject, job, Priority::Caller, wait).await;
         let Served { value, source, stale, until, lease } = match (fetched, &self.typed.default) {
             (Ok(served), _) => served,
-            (Err(error), default) if default.is_none() || matches!(error, Error::NotCached) => {
+            (Err(Error::NotCached), _) => {
+                count(Count::Uncached);
+                return Err(Error::NotCached);
+            }
+            (Err(error), None) => {
                 count(Count::Error);
                 return Err(error);
             }
