@@ -12,7 +12,7 @@ groups:
       - alert: SeawallReadsFailing
         expr: |
           sum without (outcome) (rate(seawall_reads_total{outcome=~"error|default"}[5m]))
-            / sum without (outcome) (rate(seawall_reads_total{outcome!="miss"}[5m])) > 0.01
+            / sum without (outcome) (rate(seawall_reads_total[5m])) > 0.01
         for: 2m
         labels: { severity: critical }
         annotations:

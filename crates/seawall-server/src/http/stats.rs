@@ -147,6 +147,7 @@ impl RouteStats {
                 ("store_hit", stats.store_hits),
                 ("loaded", stats.loaded_reads),
                 ("filtered", stats.filtered),
+                ("miss", stats.uncached),
                 ("default", stats.defaults),
                 ("error", stats.errors),
             ]),

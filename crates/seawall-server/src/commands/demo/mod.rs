@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use tokio::sync::mpsc;
 
-use self::contenders::{CacheAside, Protected};
+use self::contenders::{CacheAside, Contender, Protected};
 use self::floods::{CALLERS, Flood, Outcome};
 use self::shop::{CONNECTIONS, ORDERS, PRODUCTS, Shop};
 use crate::routes::Routes;
@@ -39,6 +39,7 @@ pub async fn run() -> Result<()> {
     let demo = Demo {
         plain: Arc::new(CacheAside::over(&shop)?),
         protected: Arc::new(Protected(server.service.routes.load_full())),
+        floods: Flood::all(),
         server: &server,
     };
 
@@ -46,10 +47,9 @@ pub async fn run() -> Result<()> {
         let (products, orders) = (HumanCount(PRODUCTS), HumanCount(ORDERS));
         say!("A shop with {products} products and {orders} orders is in a SQLite file.");
         say!(
-            "Plain cache-aside and Seawall each get {CONNECTIONS} connections to it, and for each flood"
+            "Plain cache-aside and Seawall each get {CONNECTIONS} connections to it, an empty cache,"
         );
-        say!("an empty cache and the same reads from {CALLERS} callers.");
-        await_filter(&demo.protected.0).await?;
+        say!("and the same reads from {CALLERS} callers.");
         demo.compare().await?;
         if stays_up {
             return demo.stay_up(&shop).await;
@@ -70,31 +70,26 @@ pub async fn run() -> Result<()> {
 struct Demo<'a> {
     plain: Arc<CacheAside>,
     protected: Arc<Protected>,
+    floods: [Flood; 4],
     server: &'a Server,
 }
 
 impl Demo<'_> {
     async fn compare(&self) -> Result<()> {
+        await_filter(&self.protected.0).await?;
         say!("\n{:>80}", "Database queries");
         say!("{:<50}{:>8}{:>13}{:>9}", "Flood", "Reads", "Cache-aside", "Seawall");
-        for flood in [Flood::penetration(), Flood::stampede(), Flood::avalanche()] {
-            self.send(&flood).await?;
+        let [others @ .., hot] = &self.floods;
+        for flood in others {
+            self.send(flood).await?;
         }
-        let [plain, protected] =
-            self.send(&Flood::hot_key()).await?.map(|it| HumanCount(it.counts.store_reads));
+        let [plain, protected] = self.send(hot).await?.map(|it| HumanCount(it.counts.store_reads));
 
-        say!("\nA hot key also overloads the shared cache. Cache-aside sent it {plain} reads,");
-        say!("and Seawall at most {protected}.");
-        let hottest = self
-            .server
-            .service
-            .wall
-            .hot_keys()
-            .into_iter()
-            .next()
-            .context("Seawall found no hot key")?;
-        let rate = HumanCount(hottest.reads_per_second as u64);
-        say!("Seawall found the hot key: {}, at {rate} reads a second.", hottest.key);
+        let hot_keys = self.server.service.wall.hot_keys();
+        say!("\nSeawall found the hot key: {}.", hot_keys.first().context("no key is hot")?.key);
+        say!(
+            "In that flood, cache-aside sent its shared cache {plain} reads; Seawall, at most {protected}."
+        );
         say!("Before the floods, it scanned the product ids to build its Bloom filter.");
         Ok(())
     }
@@ -140,6 +135,8 @@ impl Demo<'_> {
             if presses.recv().await.is_none() {
                 return Ok(());
             }
+            self.plain.empty().await?;
+            self.protected.empty().await?;
             self.compare().await?;
         }
     }

@@ -28,7 +28,7 @@ import { MAX_SPAN, compact, drawChart } from "./chart.js";
  * @property {{ time: string, kind: string, message: string }[]} alerts
  */
 
-const OUTCOMES = /** @type {const} */ (["local_hit", "store_hit", "filtered", "loaded", "default", "error"]);
+const OUTCOMES = /** @type {const} */ (["local_hit", "store_hit", "filtered", "loaded", "miss", "default", "error"]);
 const POLL_MS = 1000;
 
 /** @type {import("./chart.js").Sample[]} */

@@ -1,0 +1,155 @@
+//! Real clients with their default options, the examples, and the status page in a browser.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+use futures_util::future::join_all;
+use seawall_testkit::{HttpOrigin, Memcached, Redis, Server, eventually};
+
+use crate::support::*;
+
+/// A file among the client scripts, whose packages are then installed.
+fn script(name: &str) -> PathBuf {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let output = Command::new(repository().join("scripts/install-clients")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    });
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
+}
+
+fn python() -> Command {
+    Command::new(script(".venv/bin/python"))
+}
+
+/// Runs `client` on a server without a password, and on one with.
+async fn with_and_without_a_password(client: impl Fn() -> Command) {
+    let shop = Shop::new();
+    for (setting, credentials) in [("", ""), ("password = \"secret\"\n", ":secret@")] {
+        let server = serve(&format!("{setting}{}", shop.config())).await;
+        assert_eq!(
+            run(client().arg(format!("redis://{credentials}127.0.0.1:{}", server.port()))).await,
+            "ok\n"
+        );
+    }
+}
+
+#[tokio::test]
+async fn redis_py_works_sync_and_with_asyncio() {
+    with_and_without_a_password(|| {
+        let mut command = python();
+        command.arg(script("redis_py.py"));
+        command
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn node_redis_and_ioredis_work() {
+    with_and_without_a_password(|| {
+        let mut command = Command::new("node");
+        command.arg(script("node_clients.js"));
+        command
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn phpredis_works_also_with_pconnect() {
+    let shop = Shop::new();
+    let server = serve(&format!("password = \"secret\"\n{}", shop.config())).await;
+    let port = server.port().to_string();
+    assert_eq!(
+        run(Command::new("php").arg(script("phpredis.php")).args([&port, "secret"])).await,
+        "ok\n"
+    );
+}
+
+#[tokio::test]
+async fn redis_cli_and_redis_benchmark_work() {
+    let shop = Shop::new();
+    let server = serve(&shop.config()).await;
+    let port = server.port().to_string();
+    for protocol in ["-2", "-3"] {
+        let output = run(Command::new("redis-cli").args([
+            protocol,
+            "-p",
+            &port,
+            "MGET",
+            "product:9",
+            "product:2",
+        ]))
+        .await;
+        assert_eq!(output, "\n{\"id\":2,\"name\":\"Lantern\",\"price_cents\":1450}\n");
+    }
+    // Reading commands from its input, it first asks for COMMAND DOCS.
+    let typed = format!("printf 'help SW.LEASE\\nEXISTS product:1\\n' | redis-cli -p {port}");
+    let output = run(Command::new("sh").args(["-c", &typed])).await;
+    assert_has(&output, "key [WAIT ms]");
+    assert!(output.ends_with("1\n"), "{output}");
+
+    for test in [&["-t", "ping"][..], &["-P", "32", "-r", "100", "GET", "product:__rand_int__"]] {
+        let output =
+            run(Command::new("redis-benchmark").args(["-p", &port, "-q", "-n", "2000"]).args(test))
+                .await;
+        assert_has(&output, "requests per second");
+        assert!(!output.contains("WARN") && !output.contains("Error"), "{output}");
+    }
+}
+
+#[tokio::test]
+async fn the_examples_tell_the_same_story() {
+    let shop = Shop::new();
+    let examples = [
+        (python(), "python/shop.py"),
+        (Command::new("php"), "php/shop.php"),
+        (Command::new("node"), "node/shop.js"),
+    ];
+    join_all(examples.map(async |(mut command, file)| {
+        let server = serve(&shop.config()).await;
+        command.arg(repository().join("examples").join(file)).env("SEAWALL_PORT", server.port().to_string());
+        let story = "product 1: Kettle\nproduct 999: none\nloading EUR\nrate: 0.92\nrate: 0.92\n\
+                     loading EUR\nafter the write: 0.95\nin the outage: 0.95\nnever cached: unavailable\n";
+        assert_eq!(run(&mut command).await, story, "{file}");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn two_hundred_php_processes_cause_one_load_even_when_the_first_dies() {
+    let redis = Redis::start().await;
+    let config = format!("store = \"{}\"\n{OWN}", redis.url());
+    let servers = join_all((0..4).map(|_| serve(&config))).await;
+    let ports = servers.iter().map(|server| server.port().to_string());
+    let output = run(Command::new("php").arg(script("crowd.php")).args(ports)).await;
+    let count = |line| output.lines().filter(|&printed| printed == line).count();
+    assert_eq!(["first", "loaded 1", "got report"].map(count), [1, 1, 198], "{output}");
+}
+
+#[tokio::test]
+async fn the_status_page_shows_a_troubled_server_in_chromium() {
+    let (memcached, origin) = (Memcached::start().await, HttpOrigin::start().await);
+    let server: Server =
+        serve(&format!("store = \"{}\"\n{}", memcached.url(), with_pages(&origin))).await;
+    let mut client = Client::of(&server).await;
+    let hot_key = format!("own:<b>{}</b>", "long".repeat(50));
+    client.put(&hot_key, "value").await;
+    origin.set_status(Some(500));
+    eventually("it is ready", async || stats(&server).await["ready"] == true).await;
+
+    let traffic = async {
+        let read = format!("GET {hot_key}");
+        for id in 0.. {
+            client.ask_all(&[read.as_str(); 100]).await;
+            client.ask(&format!("GET page:{id}")).await;
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    let mut browser = Command::new("node");
+    browser.arg(script("status_page.js")).arg(format!("http://127.0.0.1:{}/", server.http_port()));
+    tokio::select! {
+        output = run(browser.arg(server.port().to_string()).arg(&hot_key)) => assert_eq!(output, "ok\n"),
+        () = traffic => unreachable!(),
+    }
+}

@@ -1,0 +1,121 @@
+//! What a client may send, and what a bad one may cost.
+
+use std::process::Command;
+
+use seawall_testkit::{Server, eventually};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+
+#[tokio::test]
+async fn keys_and_their_number_are_limited_and_the_connection_stays() {
+    let server = serve(OWN).await;
+    let mut client = Client::of(&server).await;
+    let longest = format!("own:{}", "k".repeat(4092));
+    client.put(&longest, "value").await;
+    assert_eq!(client.ask(&format!("GET {longest}")).await, bulk("value"));
+    let too_long = client.ask(&format!("GET {longest}k")).await;
+    assert_eq!(too_long, "-INVALID a key is at most 4096 bytes, and this one has 4097\r\n");
+
+    assert_eq!(client.ask(&format!("DEL{}", " own:a".repeat(10_000))).await, ":10000\r\n");
+    let too_many = client.ask(&format!("MGET{}", " own:a".repeat(10_001))).await;
+    assert_eq!(too_many, "-INVALID a command takes at most 10000 keys; split it\r\n");
+    assert_eq!(client.ask("PING").await, "+PONG\r\n");
+}
+
+#[tokio::test]
+async fn a_value_of_16_mib_passes_and_a_longer_one_is_refused_at_once() {
+    let server = serve(OWN).await;
+    let mut client = Client::of(&server).await;
+    let value = "v".repeat(16 * MIB);
+    client.put("own:big", &value).await;
+    assert!(client.ask("GET own:big").await == bulk(&value));
+    assert_starts(
+        &client.ask(&format!("MGET{}", " own:big".repeat(17))).await,
+        "-INVALID the values add up to over",
+    );
+
+    client
+        .write(format!("*4\r\n$7\r\nSW.FILL\r\n$5\r\nown:a\r\n$1\r\nt\r\n${}\r\n", 16 * MIB + 1))
+        .await;
+    assert_eq!(
+        client.rest().await,
+        "-ERR Protocol error: an argument is longer than 16777216 bytes\r\n"
+    );
+}
+
+#[tokio::test]
+async fn clients_that_never_read_cost_bounded_memory_and_delay_nobody() {
+    let server = serve(OWN).await;
+    let mut bystander = Client::of(&server).await;
+    bystander.put("own:big", &"v".repeat(MIB)).await;
+    bystander.lease("own:busy").await;
+    let before = server.resident_bytes();
+
+    // Each asks for many gigabytes. The server stops taking its requests, so its writes stall.
+    let mget = format!("MGET{}\r\n", " own:big".repeat(100));
+    let mut deaf = Vec::new();
+    for (first, flood) in
+        [("", "GET own:big\r\n"), ("SW.LEASE own:busy\r\n", "GET own:big\r\n"), ("", &mget)]
+    {
+        let mut client = Client::of(&server).await;
+        client.write(first).await;
+        let flood = flood.repeat(200 * MIB / flood.len());
+        let sent = tokio::time::timeout(
+            std::time::Duration::from_millis(700),
+            client.0.write_all(flood.as_bytes()),
+        );
+        assert!(sent.await.is_err(), "the server took it all");
+        deaf.push(client);
+    }
+    assert_eq!(bystander.ask("PING").await, "+PONG\r\n");
+    let growth = server.resident_bytes().saturating_sub(before);
+    assert!(growth < 100 * MIB, "{growth}");
+}
+
+#[tokio::test]
+async fn idle_and_half_sent_connections_cost_a_few_kilobytes() {
+    let server = serve(OWN).await;
+    let mut bystander = Client::of(&server).await;
+    bystander.put("own:a", &"v".repeat(50_000)).await;
+    bystander.ask("GET own:a").await;
+    let before = server.resident_bytes();
+    let mut clients = Vec::new();
+    for number in 0..400 {
+        let mut client = Client::of(&server).await;
+        client.ask("GET own:a").await;
+        if number % 10 == 0 {
+            client.write("*2\r\n$4\r\nECHO\r\n$16000000\r\nhalf").await;
+        }
+        clients.push(client);
+    }
+    assert_eq!(bystander.ask("PING").await, "+PONG\r\n");
+    let each = server.resident_bytes().saturating_sub(before) / clients.len();
+    assert!(each < 10_000, "{each}");
+}
+
+#[tokio::test]
+async fn the_file_limit_is_raised_and_a_client_past_the_limit_is_told() {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -Sn 64 && ulimit -Hn 160 && exec "$0" "$@""#, BINARY]);
+    let server = Server::with_command(command, OWN).await;
+    assert_has(&server.log(), "160 open files leave room for 120 clients");
+    let mut clients = Vec::new();
+    for _ in 0..120 {
+        let mut client = Client::of(&server).await;
+        assert_eq!(client.ask("PING").await, "+PONG\r\n");
+        clients.push(client);
+    }
+    assert_eq!(Client::of(&server).await.rest().await, "-ERR max number of clients reached\r\n");
+    assert_eq!(
+        stats(&server).await["connections"],
+        serde_json::json!({"open": 120, "limit": 120, "refused": 1})
+    );
+    clients.pop();
+    eventually("a seat is free", async || {
+        Client::of(&server).await.try_ask("PING").await.as_deref() == Some("+PONG\r\n")
+    })
+    .await;
+}

@@ -1,0 +1,13 @@
+//! The `seawall` binary as its users meet it: over loopback, through real clients, and by signals.
+
+mod clients;
+mod command_line;
+mod http;
+mod leases;
+mod lifecycle;
+mod limits;
+mod parser;
+mod pipelines;
+mod protocol;
+mod security;
+mod support;
