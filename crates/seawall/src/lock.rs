@@ -20,22 +20,23 @@ pub(crate) async fn renewing<T>(
     work: impl Future<Output = T>,
 ) -> Option<T> {
     let mut work = pin!(work);
+    // `work` is polled last: if it is always busy, it uses up the task's budget with tokio.
     loop {
         tokio::select! {
             biased;
-            done = &mut work => return Some(done),
             () = sleep(RENEW_EVERY) => {}
+            done = &mut work => return Some(done),
         }
         // Boxed because most work ends sooner, and shouldn't carry room for a renewal.
         let mut renewal = Box::pin(claim.renew());
         tokio::select! {
             biased;
+            go_on = &mut renewal => if !go_on { return None },
             done = &mut work => {
                 // The holder's next write must not race this one.
                 renewal.await;
                 return Some(done);
             }
-            go_on = &mut renewal => if !go_on { return None },
         }
     }
 }
@@ -69,5 +70,37 @@ impl Renew for Lock<'_> {
             self.version = written.version;
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Counted(usize);
+
+    impl Renew for Counted {
+        async fn renew(&mut self) -> bool {
+            tokio::task::coop::consume_budget().await;
+            self.0 += 1;
+            true
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_is_always_busy_is_renewed() {
+        let clock = tokio::spawn(async {
+            for _ in 0..100 {
+                tokio::time::advance(RENEW_EVERY / 10).await;
+            }
+        });
+        let mut renewals = Counted(0);
+        let busy = async {
+            while !clock.is_finished() {
+                tokio::task::coop::consume_budget().await;
+            }
+        };
+        renewing(&mut renewals, busy).await;
+        assert!(renewals.0 >= 5, "{}", renewals.0);
     }
 }
