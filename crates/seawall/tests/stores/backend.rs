@@ -3,6 +3,10 @@
 use std::slice;
 
 use seawall_testkit::{Certificates, Cluster, Memcached, Redis, Sentinel, Twemproxy};
+use tokio::sync::Mutex;
+
+/// Held by cases that keep a core busy. Together they would starve a server past its deadline.
+pub static HEAVY: Mutex<()> = Mutex::const_new(());
 
 pub struct Backend {
     pub url: String,
@@ -11,11 +15,12 @@ pub struct Backend {
     servers: Servers,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a test has one")]
 enum Servers {
     Redis(Redis),
     Cluster(Cluster),
-    Sentinel(Box<Sentinel>),
-    Twemproxy(Box<Twemproxy>),
+    Sentinel(Sentinel),
+    Twemproxy(Twemproxy),
     Memcached(Vec<Memcached>),
 }
 
@@ -43,12 +48,12 @@ impl Backend {
     }
 
     pub async fn sentinel() -> Self {
-        let sentinel = Box::new(Sentinel::start().await);
+        let sentinel = Sentinel::start().await;
         Self { url: sentinel.url(), pushes: true, nodes: 1, servers: Servers::Sentinel(sentinel) }
     }
 
     pub async fn twemproxy() -> Self {
-        let proxy = Box::new(Twemproxy::start().await);
+        let proxy = Twemproxy::start().await;
         Self { url: proxy.url(), pushes: false, nodes: 1, servers: Servers::Twemproxy(proxy) }
     }
 
@@ -90,6 +95,18 @@ impl Backend {
         for memcached in self.memcacheds() {
             memcached.query(&format!("delete {key}")).await;
         }
+    }
+
+    /// How many keys each node has been asked for and found.
+    pub async fn hits(&self) -> Vec<u64> {
+        let mut hits = Vec::new();
+        for redis in self.primaries() {
+            hits.push(redis.info("keyspace_hits").await.unwrap().parse().unwrap());
+        }
+        for memcached in self.memcacheds() {
+            hits.push(memcached.stat("get_hits").await);
+        }
+        hits
     }
 
     pub fn freeze(&self) {

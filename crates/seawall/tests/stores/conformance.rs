@@ -10,7 +10,7 @@ use seawall_testkit::eventually;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::backend::{Backend, on_every_store, run_together};
+use crate::backend::{Backend, HEAVY, on_every_store, run_together};
 use crate::client::{Client, Heard, MAX_LAG, MINUTE, noise, put, record};
 
 on_every_store!(conforms);
@@ -47,6 +47,7 @@ async fn check(ours: Client, theirs: Client) {
         heartbeats_extend_a_watch,
         cancelled_calls_leave_no_replies_behind,
     }
+    let _alone = HEAVY.lock().await;
     a_burst_of_large_values_is_served(&ours, &theirs).await;
     a_burst_of_calls_is_served(&ours).await;
     assert!(!ours.has_lost_a_node() && !theirs.has_lost_a_node());

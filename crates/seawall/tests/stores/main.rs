@@ -4,6 +4,7 @@ mod backend;
 mod client;
 mod cluster;
 mod conformance;
+mod fleet;
 mod memcached;
 mod outages;
 mod redis;

@@ -1,7 +1,7 @@
 //! A node that is dead, frozen, cut off or late.
 
 use futures_util::FutureExt;
-use seawall::store::StoreError;
+use seawall::store::{CALL_TIMEOUT, StoreError};
 use seawall_testkit::{Link, eventually};
 
 use crate::backend::Backend;
@@ -11,10 +11,8 @@ macro_rules! on_both {
     ($($case:ident),+ $(,)?) => {$(
         #[tokio::test]
         async fn $case() {
-            tokio::join!(
-                cases::$case(Backend::redis().await),
-                cases::$case(Backend::memcached(1).await),
-            );
+            let (redis, memcached) = (Backend::redis().await, Backend::memcached(1).await);
+            tokio::join!(cases::$case(redis), cases::$case(memcached));
         }
     )+};
 }
@@ -24,6 +22,7 @@ on_both! {
     a_dead_node_is_bypassed_until_it_restarts,
     a_frozen_node_is_bypassed_until_it_thaws,
     a_silent_link_is_noticed_without_any_call,
+    a_process_that_was_stalled_does_not_blame_the_node,
 }
 
 /// Waits until calls fail without waiting.
@@ -77,6 +76,20 @@ mod cases {
         client.hears(Heard::Restored(0)).await;
         assert_eq!(client.bytes("key").await, Some(bytes));
         client.set("key", Some(&version), &record(b"")).await.unwrap();
+    }
+
+    pub async fn a_process_that_was_stalled_does_not_blame_the_node(backend: Backend) {
+        let client = Client::connect(&backend.url).await;
+        let (bytes, _) = client.create("key").await;
+        backend.freeze();
+        let (found, ()) = tokio::join!(client.bytes("key"), async {
+            tokio::task::yield_now().await;
+            // The runtime has one thread. The reply comes a little after it runs again.
+            std::thread::sleep(CALL_TIMEOUT * 3 / 2);
+            tokio::time::sleep(CALL_TIMEOUT / 10).await;
+            backend.thaw();
+        });
+        assert_eq!(found, Some(bytes));
     }
 
     pub async fn a_silent_link_is_noticed_without_any_call(backend: Backend) {

@@ -28,6 +28,8 @@ const BATCH_BYTES: usize = 1 << 20;
 const TICK: Duration = Duration::from_millis(25);
 /// Nor is the time that large values take to travel, at 10 MB/s or more.
 const NANOS_PER_BYTE: u64 = 100;
+/// What a batch may save up while they travel, for the node to digest them in.
+const MOST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A protocol whose replies come in the order of its requests.
 pub trait Wire: Send + 'static {
@@ -161,7 +163,7 @@ impl<W: Wire> Batcher<W> {
     fn is_overdue(&mut self, bytes: usize) -> bool {
         let travel = Duration::from_nanos((bytes as u64).saturating_mul(NANOS_PER_BYTE));
         for batch in &mut self.sent {
-            batch.patience = (batch.patience + travel).min(CALL_TIMEOUT).saturating_sub(TICK);
+            batch.patience = (batch.patience + travel).min(MOST_PATIENCE).saturating_sub(TICK);
         }
         self.sent.iter().any(|batch| batch.patience.is_zero())
     }

@@ -1,0 +1,89 @@
+//! Servers that die under a fleet.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use seawall::{Error, Seawall};
+use seawall_testkit::{Cluster, Sentinel, eventually};
+use tokio::time::sleep;
+
+use super::{Fleet, MOMENT, PROCESSES};
+use crate::backend::Backend;
+use crate::client::MAX_LAG;
+use crate::cluster::server_of;
+
+#[tokio::test]
+async fn a_dead_store_fails_no_read_and_is_used_again_when_it_returns() {
+    let check = async |mut backend: Backend| {
+        let fleet = Fleet::start(&backend.url, Seawall::builder(), |rows| rows).await;
+        assert!(fleet.all_read(1, "first").await);
+        backend.kill();
+        assert!(fleet.stampede(2, MOMENT).await <= PROCESSES);
+        fleet.database.set(1, "second");
+        assert!(matches!(fleet.caches[0].invalidate(&1).await, Err(Error::Store(_))));
+        sleep(MAX_LAG).await;
+        assert!(fleet.all_read(1, "second").await);
+
+        backend.restart().await;
+        fleet.await_nodes_down(0).await;
+        eventually("the invalidation lands", async || {
+            fleet.walls[0].status().pending_invalidations == 0
+        })
+        .await;
+        assert_eq!(fleet.stampede(3, MOMENT).await, 1);
+    };
+    tokio::join!(check(Backend::redis().await), check(Backend::memcached(1).await));
+}
+
+#[tokio::test]
+async fn killing_the_sentinels_primary_fails_no_read_and_revives_no_value() {
+    let mut servers = Sentinel::start().await;
+    let fleet = Fleet::start(&servers.url(), Seawall::builder(), |rows| rows.local(false)).await;
+    assert!(fleet.all_read(1, "first").await);
+    let replica_has = async |servers: &Sentinel, key| servers.replica.query(&["EXISTS", key]).await;
+    eventually("the entry is replicated", async || replica_has(&servers, "sw:row:1").await).await;
+
+    // The replica can't log in again, so the invalidation dies with the primary.
+    servers.replica.run(&["CONFIG", "SET", "masterauth", "wrong"]).await;
+    servers.primary.run(&["CLIENT", "KILL", "TYPE", "replica"]).await;
+    fleet.database.set(1, "second");
+    fleet.caches[0].invalidate(&1).await.unwrap();
+    assert!(replica_has(&servers, "sw:row:1").await);
+
+    let is_over = Cell::new(false);
+    let load = async {
+        for id in (100..120).cycle().take_while(|_| !is_over.get()) {
+            assert!(fleet.all_read(id, "first").await);
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let failover = async {
+        sleep(MOMENT).await;
+        servers.primary.kill();
+        servers.await_failover().await;
+        fleet.await_nodes_down(0).await;
+        is_over.set(true);
+    };
+    tokio::join!(load, failover);
+
+    eventually("the invalidation is sent again", async || fleet.all_read(1, "second").await).await;
+    assert_eq!(fleet.stampede(2, MOMENT).await, 1);
+    assert!(replica_has(&servers, "sw:row:2").await);
+}
+
+#[tokio::test]
+async fn a_clusters_dead_node_leaves_the_other_keys_shared() {
+    let mut cluster = Cluster::start().await;
+    let fleet = Fleet::start(&cluster.url(), Seawall::builder(), |rows| rows).await;
+    let mut servers = Vec::new();
+    for id in 0..20 {
+        servers.push(server_of(&cluster, &format!("sw:row:{id}")).await);
+    }
+    cluster.nodes[1].kill();
+    fleet.await_nodes_down(1).await;
+    for (id, server) in (0..).zip(servers) {
+        let loads = fleet.stampede(id, Duration::ZERO).await;
+        assert_eq!(loads, if server == 1 { PROCESSES } else { 1 }, "row {id}");
+        assert_eq!(fleet.caches[0].invalidate(&id).await.is_ok(), server != 1, "row {id}");
+    }
+}
