@@ -5,6 +5,7 @@
 
 mod certificates;
 mod cluster;
+pub mod history;
 mod http_origin;
 mod link;
 mod mariadb;

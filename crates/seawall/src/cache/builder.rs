@@ -360,6 +360,7 @@ fn start_filter(
             .alerts
             .raise(Event::FilterFailed { cache: cache.clone(), cause: cause.to_string() });
     };
+    let (process, log) = (site.process.clone(), family.log.clone());
     let upkeep = Upkeep {
         filter: filter.clone(),
         log: family.log.clone(),
@@ -368,6 +369,7 @@ fn start_filter(
         origin: origin.clone(),
         store: site.store.clone(),
         context: site.context.clone(),
+        is_owed: Box::new(move || process.backlog.owes_log(&log.key)),
         on_failure: Box::new(on_failure),
     };
     (filter, upkeep.start())

@@ -84,12 +84,14 @@ impl Filter {
     }
 
     /// `bloom` has all of the log as it was when `unread` was last emptied.
-    fn trust(&self, bloom: &Arc<Bloom>, until: Time) {
+    /// If `is_owed`, the log then lacked keys that only the Bloom filter in use has.
+    fn trust(&self, bloom: &Arc<Bloom>, until: Time, is_owed: bool) {
         let unread = self.unread.lock();
-        if unread.deleted {
+        let is_new = !self.bloom.load().as_ref().is_some_and(|current| Arc::ptr_eq(current, bloom));
+        if unread.deleted || is_new && is_owed {
             return;
         }
-        if !self.bloom.load().as_ref().is_some_and(|current| Arc::ptr_eq(current, bloom)) {
+        if is_new {
             unread.admitted.iter().for_each(|&hash| bloom.insert(hash));
             self.bloom.store(Some(bloom.clone()));
         }

@@ -38,6 +38,8 @@ pub(crate) struct Upkeep {
     pub origin: Origin,
     pub store: Arc<dyn Store>,
     pub context: Context,
+    /// Whether the log lacks something that this process has failed to write.
+    pub is_owed: Box<dyn Fn() -> bool + Send + Sync>,
     pub on_failure: Box<dyn Fn(BoxError) + Send + Sync>,
 }
 
@@ -78,12 +80,12 @@ impl Upkeep {
         loop {
             let built = current.lock().clone();
             *self.filter.unread.lock() = Default::default();
-            let asked = self.context.clock.now();
+            let (asked, is_owed) = (self.context.clock.now(), (self.is_owed)());
             if let Some(Built { build, bloom, mut position }) = built
                 && let Ok(whole) = self.log.catch_up(&*self.store, &bloom, &mut position).await
             {
                 match whole {
-                    true => self.filter.trust(&bloom, asked + self.context.max_lag),
+                    true => self.filter.trust(&bloom, asked + self.context.max_lag, is_owed),
                     false => self.filter.fail_open(),
                 }
                 let mut current = current.lock();

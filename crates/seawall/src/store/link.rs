@@ -143,6 +143,9 @@ enum State<D: Dial> {
 /// Keeps one node connected until it is dropped.
 pub struct Link<D: Dial> {
     state: watch::Receiver<State<D>>,
+    /// Calls wait for a dial in turn. The channel would wake them in a random order,
+    /// and a simulation wouldn't replay.
+    turn: tokio::sync::Mutex<()>,
     task: AbortHandle,
 }
 
@@ -156,7 +159,7 @@ impl<D: Dial> Link<D> {
         let (publish, state) = watch::channel(State::Dialing);
         let (report, first) = oneshot::channel();
         let task = tokio::spawn(supervise(dial, node, context, publish, report));
-        (Self { state, task: task.abort_handle() }, first)
+        (Self { state, turn: Default::default(), task: task.abort_handle() }, first)
     }
 
     /// The live connection, or an error at once while the node is bypassed.
@@ -170,9 +173,11 @@ impl<D: Dial> Link<D> {
             return result;
         }
         let patience = CALL_TIMEOUT / 5;
-        let mut state = self.state.clone();
-        let dialed = timeout(patience, state.wait_for(|state| settled(state).is_some())).await;
-        let result = dialed.ok().and_then(Result::ok).and_then(|state| settled(&state));
+        let dialed = async {
+            let (_turn, mut state) = (self.turn.lock().await, self.state.clone());
+            settled(&*state.wait_for(|state| settled(state).is_some()).await.ok()?)
+        };
+        let result = Box::pin(timeout(patience, dialed)).await.ok().flatten();
         result.unwrap_or_else(|| Err(no_answer(patience)))
     }
 

@@ -73,6 +73,13 @@ impl Backlog {
         self.pending() > 0 && self.state.lock().pending.contains_key(&(Act::Delete, key.into()))
     }
 
+    /// Whether the filter's log with this key may lack something that this process has invalidated.
+    pub fn owes_log(&self, key: &str) -> bool {
+        let owes_admission =
+            || self.state.lock().pending.keys().next_back().is_some_and(|id| id.0 == Act::Admit);
+        self.pending() > 0 && owes_admission() || self.bypasses(key)
+    }
+
     /// A write sent from now on makes good the failures up to this number.
     pub(super) fn failures(&self) -> u64 {
         self.state.lock().failures

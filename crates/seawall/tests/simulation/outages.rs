@@ -1,0 +1,273 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use seawall::{BoxError, Error, Event};
+use tokio::time::{Instant, sleep};
+
+use crate::ms;
+use crate::network::{Between, Shape, Trouble};
+use crate::scenario::Scenario;
+use crate::world::{Ailment, Process, Way, World};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn fleet<const N: usize>(scenario: Scenario) -> (Arc<World>, [Process; N]) {
+    fastrand::seed(1);
+    let world = World::new(scenario, |_| true);
+    let processes = std::array::from_fn(|id| world.start(id));
+    sleep(ms(20)).await;
+    (world, processes)
+}
+
+fn spawn_read(process: &Process, key: usize) -> tokio::task::JoinHandle<Option<usize>> {
+    let process = process.clone();
+    tokio::spawn(async move { process.read(key).await.unwrap() })
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_process_takes_over_from_a_dead_holder_in_time() {
+    for (shape, within) in [(Shape::REDIS, 2000), (Shape::MEMCACHED, 4000)] {
+        for expired_value_beside in [false, true] {
+            let scenario = Scenario { stale_if_error: HOUR, ..Scenario::plain(shape) };
+            let (world, [holder, waiter]) = fleet(scenario).await;
+            if expired_value_beside {
+                holder.read(0).await.unwrap();
+                sleep(ms(70_000)).await;
+            }
+            world.ail(Ailment::Takes(ms(9000)), ms(100));
+            spawn_read(&holder, 0);
+            sleep(ms(200)).await;
+            let waiting = spawn_read(&waiter, 0);
+            sleep(ms(2320)).await;
+            world.crash(holder.id);
+            let died = Instant::now();
+            assert_eq!(waiting.await.unwrap(), Some(0));
+            assert!((ms(1000)..ms(within)).contains(&died.elapsed()), "{:?}", died.elapsed());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_miss_takes_three_commands_and_a_store_hit_one() {
+    let (world, [first, second]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let commands = || world.network.state().nodes[0].commands;
+    // The same tags, which each process then knows.
+    first.read(2).await.unwrap();
+    second.read(2).await.unwrap();
+    for (process, expected) in [(&first, 3), (&first, 0), (&second, 1), (&second, 0)] {
+        let before = commands();
+        process.read(0).await.unwrap();
+        assert_eq!(commands() - before, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_whose_lease_lapsed_still_answers_its_caller() {
+    let (world, [holder, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    world.ail(Ailment::Takes(ms(6000)), ms(100));
+    let slow = spawn_read(&holder, 0);
+    sleep(ms(200)).await;
+    world.trouble(Between::process(holder.id), Trouble::Down, ms(3000));
+    other.write(0, true, Way::Key).await.unwrap();
+    assert_eq!(other.read(0).await.unwrap(), Some(1));
+    assert_eq!(slow.await.unwrap(), Some(0));
+    assert_eq!(holder.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deaf_process_drops_its_copies_within_max_lag_and_does_not_revive_them() {
+    for reads_at in [2000, 9000] {
+        let (world, [deaf, writer]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        deaf.read(0).await.unwrap();
+        world.trouble(Between::process(deaf.id), Trouble::Deaf, ms(3000));
+        writer.write(0, true, Way::Key).await.unwrap();
+        sleep(ms(reads_at)).await;
+        assert_eq!(deaf.read(0).await.unwrap(), Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_store_a_key_is_loaded_once_per_max_lag_and_no_read_is_held() {
+    for trouble in [Trouble::Down, Trouble::Stall, Trouble::Deaf] {
+        let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        let mut events = process.wall.events();
+        world.trouble(Between::ALL, trouble, ms(7000));
+        let began = Instant::now();
+        while began.elapsed() < ms(5900) {
+            let asked = Instant::now();
+            assert!(
+                join_all((0..100).map(|key| process.read(key))).await.iter().all(Result::is_ok)
+            );
+            assert!(asked.elapsed() < ms(1000));
+            sleep(ms(20)).await;
+        }
+        assert_eq!(world.history().loads.len(), 300, "{trouble:?}");
+        world.history().check(&world.scenario.promises()).unwrap();
+        sleep(ms(4000)).await;
+        assert!(matches!(events.try_recv(), Ok(Event::StoreLost { .. })));
+        assert!(matches!(events.try_recv(), Ok(Event::StoreRestored { .. })));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strict_cache_keeps_no_copy_without_the_store() {
+    let (world, [process]) =
+        fleet(Scenario { strict: true, ..Scenario::plain(Shape::REDIS) }).await;
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    for _ in 0..3 {
+        process.read(0).await.unwrap();
+    }
+    assert_eq!(world.history().loads.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_in_an_outage_is_an_error_and_lands_when_the_store_returns() {
+    for way in [Way::Key, Way::Tag, Way::Clear] {
+        let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        writer.read(0).await.unwrap();
+        world.trouble(Between::ALL, Trouble::Down, ms(20_000));
+        assert!(matches!(writer.write(0, true, way).await, Err(Error::Store(_))));
+        assert_eq!(writer.read(0).await.unwrap(), Some(1));
+        assert!(writer.wall.status().pending_invalidations > 0);
+        sleep(ms(22_000)).await;
+        assert_eq!(other.read(0).await.unwrap(), Some(1), "{way:?}");
+        assert_eq!(writer.wall.status().pending_invalidations, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_pending_invalidations_and_says_if_they_are_lost() {
+    for (outage, lands) in [(ms(2000), true), (HOUR, false)] {
+        let (world, [writer]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        world.trouble(Between::ALL, Trouble::Down, outage);
+        writer.write(0, true, Way::Key).await.unwrap_err();
+        assert_eq!(writer.wall.shutdown().await.is_ok(), lands);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn invalidations_that_a_failover_lost_are_sent_again() {
+    let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    writer.read(0).await.unwrap();
+    sleep(ms(1000)).await;
+    writer.write(0, true, Way::Key).await.unwrap();
+    sleep(ms(9000)).await;
+    world.fail_over(0, ms(9500), ms(30_000));
+    sleep(ms(32_000)).await;
+    assert_eq!(other.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_pending_invalidations_become_one_clear() {
+    let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    writer.read(0).await.unwrap();
+    world.trouble(Between::ALL, Trouble::Down, ms(5000));
+    let mut events = writer.wall.events();
+    writer.write(0, true, Way::Key).await.unwrap_err();
+    writer.cache.invalidate_many(&Vec::from_iter(1000..61_000)).await.unwrap_err();
+    assert!(writer.wall.status().pending_invalidations < 1000);
+    let mut events = std::iter::from_fn(|| events.try_recv().ok());
+    assert!(events.any(|event| matches!(event, Event::InvalidationsOverflowed { .. })));
+    sleep(ms(7000)).await;
+    assert_eq!(other.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_evicted_tag_revives_no_entry() {
+    let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    process.read(0).await.unwrap();
+    process.write(0, true, Way::Tag).await.unwrap();
+    process.read(2).await.unwrap();
+    world.network.on_node(0, |node| node.delete("sw::tag:parity:0"));
+    assert_eq!(process.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_dead_node_affects_only_its_own_keys() {
+    let shape = Shape { nodes: 3, ..Shape::REDIS };
+    let (world, [first, second]) = fleet(Scenario::plain(shape)).await;
+    let build =
+        |process: &Process| process.wall.cache::<u64, u64>("plain").ttl(HOUR).build().unwrap();
+    let (first, second) = (build(&first), build(&second));
+    for key in 0..30 {
+        first.get_with(&key, move || async move { Ok::<_, BoxError>(Some(key)) }).await.unwrap();
+    }
+    for dead in 0..3 {
+        world.trouble(Between { process: None, node: Some(dead) }, Trouble::Down, ms(4000));
+        sleep(ms(2500)).await;
+        for key in 0..30 {
+            let alive = shape.node_of(&format!("sw:plain:{key}")) != dead;
+            assert_eq!(second.get(&key).await.is_ok(), alive);
+            let alive = shape.node_of(&format!("sw:plain:{}", key + 100)) != dead;
+            assert_eq!(second.invalidate(&(key + 100)).await.is_ok(), alive);
+        }
+        sleep(ms(4000)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn cut_off_from_store_and_origin_a_process_serves_its_copy_unless_it_invalidated_it() {
+    let scenario = Scenario { stale_if_error: HOUR, ..Scenario::plain(Shape::REDIS) };
+    let (world, [process]) = fleet(scenario).await;
+    join_all((0..3).map(|key| process.read(key))).await;
+    join_all((0..3).map(|key| process.read(key))).await;
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    world.ail(Ailment::Fails, HOUR);
+    sleep(ms(100_000)).await;
+    process.write(1, true, Way::Tag).await.unwrap_err();
+    process.write(2, true, Way::Key).await.unwrap_err();
+    assert_eq!(process.read(0).await.unwrap(), Some(0));
+    assert!(process.read(1).await.is_err() && process.read(2).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_the_store_refuses_removes_the_old_one_and_is_still_shared() {
+    let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let cache = process.wall.cache::<u8, Vec<u8>>("blob").ttl(ms(1000)).stale_if_error(HOUR);
+    let cache = cache.build_bytes().unwrap();
+    let load = |len| move || async move { Ok::<_, BoxError>(Some(vec![7; len])) };
+    cache.get_with(&0, load(1)).await.unwrap();
+    sleep(ms(1000)).await;
+    let values = join_all((0..20).map(|_| cache.get_with(&0, load(2 << 20)))).await;
+    assert!(values.into_iter().all(|value| value.unwrap().unwrap().len() == 2 << 20));
+    assert_eq!((cache.stats().loads, cache.explain(&0).await.unwrap().state), (2, "missing"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_has_waited_out_two_leases_loads_for_itself() {
+    let (world, [greedy, waiter]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let mut lease = greedy.cache.lease(&0, None).await.unwrap();
+    let waiting = spawn_read(&waiter, 0);
+    for _ in 0..2 {
+        sleep(ms(100)).await;
+        assert!(!waiting.is_finished());
+        // The waiter hears of each change only after the next lease is taken.
+        world.trouble(Between::process(waiter.id), Trouble::Stall, ms(60));
+        greedy.cache.invalidate(&0).await.unwrap();
+        lease = greedy.cache.lease(&0, None).await.unwrap();
+    }
+    sleep(ms(200)).await;
+    assert!(waiting.is_finished() && !lease.lease.unwrap().is_finished());
+    assert_eq!(waiter.cache.explain(&0).await.unwrap().state, "missing");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_filter_fails_open_when_any_part_of_it_is_lost_and_is_rebuilt() {
+    let scenario = Scenario { filter: true, keys: 3, ..Scenario::plain(Shape::REDIS) };
+    for lost in 0..3 {
+        let (world, [first]) = fleet(scenario.clone()).await;
+        sleep(ms(500)).await;
+        world.network.on_node(0, |node| {
+            let keys = node.keys();
+            let filter: Vec<_> = keys.iter().filter(|key| key.contains("filter")).collect();
+            assert_eq!(filter.len(), 3, "the log, one part and the manifest");
+            node.delete(filter[lost]);
+        });
+        let later = world.start(1);
+        sleep(ms(50)).await;
+        assert_eq!(later.cache.stats().filter_bytes, None);
+        sleep(ms(3000)).await;
+        assert!([first, later].iter().all(|it| it.cache.stats().filter_bytes.is_some()));
+    }
+}
