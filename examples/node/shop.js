@@ -58,7 +58,7 @@ console.log("after the write:", await rate("EUR"));
 
 // An outage: an expired value is still served, and without one there is an error, never "none".
 serviceIsUp = false;
-await sleep(1100);
+await sleep(2100);
 console.log("in the outage:", await rate("EUR"));
 await rate("JPY").catch(() => console.log("never cached: unavailable"));
 await cache.del("rate:EUR");

@@ -62,7 +62,7 @@ echo "after the write: {$rate('EUR')}\n";
 
 // An outage: an expired value is still served, and without one there is an error, never "none".
 $serviceIsUp = false;
-usleep(1_100_000);
+usleep(2_100_000);
 echo "in the outage: {$rate('EUR')}\n";
 try {
     $rate('JPY');

@@ -66,7 +66,7 @@ print("after the write:", rate("EUR"))
 
 # An outage: an expired value is still served, and without one there is an error, never "none".
 service_is_up = False
-time.sleep(1.1)
+time.sleep(2.1)
 print("in the outage:", rate("EUR"))
 try:
     rate("JPY")

@@ -14,7 +14,7 @@ First steps:
   seawall demo                                   See it work, with nothing to set up
   seawall init sqlite://shop.db > seawall.toml   Write a config for your database
   seawall serve seawall.toml                     Serve it
-  redis-cli -p 6479 GET product:42               Read through it, with any Redis client";
+  redis-cli -p 6479 GET TABLE:42                 Read a row, with any Redis client";
 
 /// Cache protection for any language, over the Redis protocol.
 ///

@@ -145,8 +145,9 @@ function routeRow(route) {
 
 /** @param {Stats["store"]} store */
 function storeRows({ kind, pushes, nodes, nodes_up: up, pending_invalidations: pending }) {
+  const reach = kind === "in-process" ? "Only this server sees them." : "The store pushes them to every server.";
   const coherence = pushes
-    ? "The store pushes them to every server."
+    ? reach
     : "This store can't push, so they take up to max_lag to reach other servers.";
   return [
     row(element("span", "grow", kind), pill(up < nodes ? "bad" : "good", `${up} of ${counted(nodes, "node")} up`)),
