@@ -1,9 +1,14 @@
 //! A network that can fail.
 
-use tokio::io::copy_bidirectional;
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use crate::free_port;
 
@@ -30,6 +35,11 @@ enum Mode {
 
 impl Link {
     pub async fn to(target: u16) -> Self {
+        Self::throttled(target, u32::MAX).await
+    }
+
+    /// Each connection carries at most `bytes_per_second` each way.
+    pub async fn throttled(target: u16, bytes_per_second: u32) -> Self {
         let port = free_port();
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let (state, watched) = watch::channel(State { mode: Mode::Open, cuts: 0 });
@@ -37,7 +47,7 @@ impl Link {
             let mut relays = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 while relays.try_join_next().is_some() {}
-                relays.spawn(relay(client, target, watched.clone()));
+                relays.spawn(relay(client, target, bytes_per_second, watched.clone()));
             }
         });
         Self { port, state, task: task.abort_handle() }
@@ -70,13 +80,14 @@ impl Drop for Link {
     }
 }
 
-async fn relay(mut client: TcpStream, target: u16, mut state: watch::Receiver<State>) {
+async fn relay(mut client: TcpStream, target: u16, rate: u32, mut state: watch::Receiver<State>) {
     let cuts = state.borrow().cuts;
     let copy = async {
         let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        copy_bidirectional(&mut client, &mut server).await
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        tokio::try_join!(carry(from_client, to_server, rate), carry(from_server, to_client, rate))
     };
     tokio::pin!(copy);
     loop {
@@ -88,6 +99,23 @@ async fn relay(mut client: TcpStream, target: u16, mut state: watch::Receiver<St
             biased;
             changed = state.changed() => if changed.is_err() { return },
             _ = &mut copy, if now.mode == Mode::Open => return,
+        }
+    }
+}
+
+async fn carry(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, rate: u32) -> io::Result<()> {
+    /// How far the pace may drift, so that a small message never waits for a timer.
+    const SLACK: Duration = Duration::from_millis(100);
+    let (mut buffer, mut due) = (vec![0; 256 << 10], Instant::now());
+    loop {
+        let len = from.read(&mut buffer).await?;
+        if len == 0 {
+            return to.shutdown().await;
+        }
+        to.write_all(&buffer[..len]).await?;
+        due = due.max(Instant::now()) + Duration::from_secs(len as u64) / rate;
+        if due > Instant::now() + SLACK {
+            sleep_until(due - SLACK).await;
         }
     }
 }

@@ -10,9 +10,9 @@ use super::{Engine, Subject};
 use crate::clock::Time;
 use crate::entry::{Entry, State};
 use crate::lock::Renew;
-use crate::policy::LEASE;
+use crate::policy::{LEASE, RENEW_EVERY};
 use crate::record::ttl_covering;
-use crate::store::{StoreError, Version, Watch, Write, Written};
+use crate::store::{StoreError, Version, Watch, Write, Written, travel_time};
 use crate::tags::Token;
 
 /// On what terms a load runs.
@@ -77,6 +77,18 @@ impl Held {
         watch: bool,
     ) -> Result<Option<Written>, StoreError> {
         let Some(version) = &self.version else { return Ok(None) };
+        // Nothing renews the lease while a large value travels, so it must last that long.
+        let travel = travel_time(body_len(entry));
+        if travel > RENEW_EVERY + travel_time(body_len(&self.entry)) {
+            let state = State::Leased { until: self.engine.site.now() + LEASE + travel };
+            let longer = Entry { state, ..self.entry.clone() };
+            if Box::pin(self.engine.write(&self.key, Some(version), &longer, false))
+                .await?
+                .is_none()
+            {
+                return Ok(None);
+            }
+        }
         self.engine.write(&self.key, Some(version), entry, watch).await
     }
 
@@ -91,6 +103,10 @@ impl Held {
         let removed = self.engine.site.store.swap(&self.key, self.version.as_ref(), Write::Remove);
         !matches!(removed.await, Ok(None))
     }
+}
+
+fn body_len(entry: &Entry) -> usize {
+    entry.content.as_ref().and_then(|content| content.body.as_ref()).map_or(0, |body| body.len())
 }
 
 impl Renew for Held {

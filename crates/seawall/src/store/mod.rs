@@ -29,6 +29,11 @@ pub use crate::clock::{Clock, Time};
 /// How long a call may take before its node is bypassed.
 pub const CALL_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// How long `bytes` take on the slowest network that is allowed for, of 4 MB/s.
+pub(crate) fn travel_time(bytes: usize) -> Duration {
+    Duration::from_nanos((bytes as u64).saturating_mul(250))
+}
+
 /// A record is told from every other by this many leading bytes.
 pub const STAMP_LEN: usize = 12;
 

@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::wakes::absorb_own_wakes;
 use super::{Address, Meter};
 use crate::store::link::Pushes;
-use crate::store::{CALL_TIMEOUT, StoreError};
+use crate::store::{CALL_TIMEOUT, StoreError, travel_time};
 
 /// Batches on the wire at once. A call goes at once if there is room, and is gathered if not.
 const WINDOW: usize = 4;
@@ -26,10 +26,11 @@ const BATCH_BYTES: usize = 1 << 20;
 
 /// Waiting is counted in ticks, so time in which this process couldn't run isn't the node's fault.
 const TICK: Duration = Duration::from_millis(25);
-/// Nor is the time that large values take to travel, at 10 MB/s or more.
-const NANOS_PER_BYTE: u64 = 100;
-/// What a batch may save up while they travel, for the node to digest them in.
+/// Nor is the time that large values take to travel. A batch may save up this much of it,
+/// for the node to digest them in.
 const MOST_PATIENCE: Duration = Duration::from_secs(2);
+/// What a batch still gets after it has waited behind a large one.
+const LEAST_TURN: Duration = Duration::from_millis(100);
 
 /// A protocol whose replies come in the order of its requests.
 pub trait Wire: Send + 'static {
@@ -147,6 +148,9 @@ impl<W: Wire> Batcher<W> {
 
     fn deliver(&mut self, replies: Vec<W::Reply>, bytes: usize) {
         let Batch { callers, .. } = self.sent.pop_front().expect("each exchange has its batch");
+        if let Some(next) = self.sent.front_mut() {
+            next.patience = next.patience.max(LEAST_TURN);
+        }
         let would_fit = BATCH_BYTES * callers.len() / bytes.max(1);
         if bytes > BATCH_BYTES {
             self.batch_len = would_fit.max(1);
@@ -161,10 +165,11 @@ impl<W: Wire> Batcher<W> {
 
     /// Counts one tick, in which `bytes` travelled, against every batch on the wire.
     fn is_overdue(&mut self, bytes: usize) -> bool {
-        let travel = Duration::from_nanos((bytes as u64).saturating_mul(NANOS_PER_BYTE));
+        let travel = travel_time(bytes);
         for batch in &mut self.sent {
             batch.patience = (batch.patience + travel).min(MOST_PATIENCE).saturating_sub(TICK);
         }
-        self.sent.iter().any(|batch| batch.patience.is_zero())
+        // The others can't be answered before the oldest, which may be large.
+        self.sent.front().is_some_and(|batch| batch.patience.is_zero())
     }
 }

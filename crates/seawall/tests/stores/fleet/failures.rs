@@ -1,15 +1,15 @@
-//! Servers that die under a fleet.
+//! Servers that die under a fleet, and a slow network.
 
 use std::cell::Cell;
 use std::time::Duration;
 
-use seawall::{Error, Seawall};
-use seawall_testkit::{Cluster, Sentinel, eventually};
+use seawall::{Error, MAX_VALUE_LEN, Seawall};
+use seawall_testkit::{Cluster, Link, Sentinel, eventually};
 use tokio::time::sleep;
 
 use super::{Fleet, MOMENT, PROCESSES};
 use crate::backend::Backend;
-use crate::client::MAX_LAG;
+use crate::client::{MAX_LAG, noise};
 use crate::cluster::server_of;
 
 #[tokio::test]
@@ -86,4 +86,20 @@ async fn a_clusters_dead_node_leaves_the_other_keys_shared() {
         assert_eq!(loads, if server == 1 { PROCESSES } else { 1 }, "row {id}");
         assert_eq!(fleet.caches[0].invalidate(&id).await.is_ok(), server != 1, "row {id}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_value_that_travels_for_longer_than_a_lease_is_stored_and_loses_no_node() {
+    let backend = Backend::redis().await;
+    let link = Link::throttled(backend.port(), 7_000_000).await;
+    let url = format!("redis://127.0.0.1:{}", link.port());
+    let fleet = Fleet::start(&url, Seawall::builder(), |rows| rows.local(false)).await;
+    let mut events = fleet.walls[0].events();
+    let row = noise(MAX_VALUE_LEN);
+    fleet.database.set(1, row.clone());
+    for _ in 0..2 {
+        assert!(*fleet.caches[0].get(&1).await.unwrap().unwrap() == row);
+    }
+    assert_eq!(fleet.database.loads(), 1);
+    assert_eq!(events.try_recv().ok().map(|event| event.to_string()), None);
 }
