@@ -172,7 +172,9 @@ impl Shared {
             let (answer, delay) = self.state().answer(head);
             let due = async {
                 let _ = self.is_open.subscribe().wait_for(|is_open| *is_open).await;
-                tokio::time::sleep(delay).await;
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
             };
             let client_left = tokio::select! {
                 () = due => false,
