@@ -37,6 +37,8 @@ impl Twemproxy {
         fs::write(&file, text).unwrap();
         let mut command = Command::new("nutcracker");
         command.arg("-c").arg(file).args(["-a", "127.0.0.1", "-s", &free_port().to_string()]);
+        // Debian builds it to write these under /var and /run.
+        command.args(["-o", "/dev/stderr", "-p", "twemproxy.pid"]).current_dir(&directory);
         let mut process = Process::spawn(&mut command);
         process.await_port(port).await;
         Self { backends, port, _process: process, _directory: directory }
