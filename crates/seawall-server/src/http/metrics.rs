@@ -18,6 +18,7 @@ type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
 const OF_SERVER: &[Metric<Stats>] = &[
     ("ready", Gauge, "1 after the warm-up, until a stop.", |s| s.ready.into()),
     ("reload_failed", Gauge, "1 while the last reload has failed.", |s| s.reload_failed.into()),
+    ("tasks", Gauge, "Tasks alive: connections, loads and upkeep.", |s| s.tasks as u64),
     ("connections", Gauge, "Open Redis-protocol connections.", |s| s.connections.open as u64),
     ("connections_limit", Gauge, "The most connections allowed.", |s| s.connections.limit as u64),
     ("refused_connections", Counter, "Connections refused at the limit.", |s| s.connections.refused),

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 use crate::VERSION;
 use crate::routes::Route;
@@ -18,6 +19,7 @@ pub(super) struct Stats {
     pub uptime_seconds: f64,
     pub ready: bool,
     pub reload_failed: bool,
+    pub tasks: usize,
     pub connections: Connections,
     pub store: Store,
     pub local: Local,
@@ -108,6 +110,7 @@ impl Stats {
             uptime_seconds: service.uptime().as_secs_f64(),
             ready: service.is_ready(),
             reload_failed: service.reload_failed.load(Ordering::Relaxed),
+            tasks: Handle::current().metrics().num_alive_tasks(),
             connections: Connections {
                 open: clients.connected(),
                 limit: clients.limit(),
