@@ -1,0 +1,11 @@
+//! Real `seawall serve` processes under long load, and under faults. `scripts/faults` and
+//! `scripts/soak` make the long runs.
+//!
+//! | Variable | Sets |
+//! |---|---|
+//! | `SEAWALL_MINUTES` | The length of each run, in place of a few seconds |
+//! | `SEAWALL_SEED` | The schedule of faults |
+//! | `SEAWALL_BINARY` | The server to test, in place of this build's |
+
+mod soak;
+mod support;
