@@ -7,5 +7,7 @@
 //! | `SEAWALL_SEED` | The schedule of faults |
 //! | `SEAWALL_BINARY` | The server to test, in place of this build's |
 
+mod garbage;
 mod soak;
+mod storms;
 mod support;
