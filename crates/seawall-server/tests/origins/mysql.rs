@@ -51,6 +51,7 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
             .map(table)
             .to_vec();
     routes[3] += "\nfilter = true";
+    routes[4] += "\nfilter = true";
     routes.push("key = 'q:{l}'\nquery = 'SELECT n FROM t WHERE l = {l} # {not} this'".into());
     let served =
         serve(&mariadb.url(), &routes.iter().map(String::as_str).collect::<Vec<_>>()).await;
@@ -72,6 +73,11 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
     );
     served.clear().await;
     assert_eq!(served.get("l:😀").await, "absent");
+
+    for (route, key) in [(3, "u:a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"), (4, "v:é")] {
+        served.await_filter(route).await;
+        assert!(!served.route(route).cache.explain(key).await.unwrap().rejected_by_filter);
+    }
 }
 
 #[tokio::test]

@@ -39,9 +39,13 @@ impl Dialect {
         if self == Self::Postgres { format!("${number}") } else { "?".into() }
     }
 
-    /// `expression`, in a form that the driver can give as text.
+    /// `expression`, in a form that the driver gives as a key would spell it.
     pub(super) fn text(self, expression: &str) -> String {
-        if self == Self::Postgres { format!("{expression}::text") } else { expression.to_owned() }
+        match self {
+            Self::Sqlite => expression.to_owned(),
+            Self::Postgres => format!("{expression}::text"),
+            Self::MySql => format!("CAST({expression} AS CHAR)"),
+        }
     }
 }
 

@@ -40,8 +40,7 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
         (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
         " UNION ALL ",
     );
-    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's
-    // character set.
+    // IN refuses a key that the cast would have bent to fit the column's character set.
     let tuple = format!("({})", vec!["?"; plan.keys.len()].join(", "));
     let (columns, tuples, condition) =
         (list(plan.key_columns(), ", "), vec![tuple; count].join(", "), plan.condition());
