@@ -67,24 +67,30 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
 }
 
 #[tokio::test]
-async fn a_time_out_cancels_the_query_also_through_a_pooler() {
-    let postgres = Postgres::start().await;
-    let pooler = PgBouncer::start(&postgres, 1).await;
+async fn a_time_out_cancels_the_query_also_over_tls_and_through_a_pooler() {
+    let postgres = Postgres::with_tls(&Certificates::generate()).await;
+    let pooler = PgBouncer::start(&postgres, 4).await;
+    let client = postgres.client().await;
     let sleepers = async || {
-        postgres.run("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'").await.len()
+        client
+            .query("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'", &[])
+            .await
+            .unwrap()
+            .len()
     };
+    let routes = [
+        "key = 'slow:{n:int}'\nquery = 'SELECT pg_sleep({n})'\ntimeout = '2s'",
+        "key = 'quick'\nquery = 'SELECT 1 AS n'",
+    ];
     for url in [postgres.url(), pooler.url()] {
-        let served = serve(
-            &url,
-            &["key = 's:{n:int}'\nquery = 'SELECT pg_sleep({n}) AS slept'\ntimeout = '2s'"],
-        )
-        .await;
-        tokio::join!(
-            served.failure("s:600"),
-            eventually("the query runs", async || sleepers().await == 1)
+        let served = serve(&url, &routes).await;
+        let (answers, ()) = tokio::join!(
+            served.get_together(&["slow:600", "slow:601", "slow:602", "slow:603"]),
+            eventually("a query runs", async || sleepers().await > 0)
         );
-        eventually("the query has stopped", async || sleepers().await == 0).await;
-        assert_eq!(served.get("s:0").await, r#"{"slept":""}"#);
+        assert_eq!(answers, ["failed"; 4]);
+        eventually("the queries have stopped", async || sleepers().await == 0).await;
+        assert_eq!(served.get("quick").await, r#"{"n":1}"#);
     }
 }
 

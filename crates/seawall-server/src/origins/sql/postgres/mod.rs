@@ -3,14 +3,16 @@
 //! Each statement goes out together with its own read-only transaction, in one round trip. Nothing
 //! is prepared under a name or set for the session, so any server connection of a pooler will do.
 
+mod cancel;
 mod sql;
 
 use std::error::Error;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 pub(super) use sql::{TABLES, batch, describe};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
@@ -30,6 +32,7 @@ use crate::origins::{Failure, KEEPALIVE};
 const BEGIN: &str =
     "BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex";
 
+#[derive(Clone)]
 pub(crate) struct Driver {
     config: Config,
     tls: MakeRustlsConnect,
@@ -57,22 +60,34 @@ impl Driver {
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
         let (client, socket) =
             self.config.connect(self.tls.clone()).await.map_err(|error| connect_failure(&error))?;
-        Ok(Connection { client, socket: tokio::spawn(socket), tls: self.tls.clone() })
+        Ok(Connection {
+            client,
+            socket: tokio::spawn(socket),
+            driver: self.clone(),
+            has_begun: false.into(),
+        })
     }
 }
 
 pub(super) struct Connection {
     client: Client,
     socket: JoinHandle<Result<(), tokio_postgres::Error>>,
-    tls: MakeRustlsConnect,
+    driver: Driver,
+    /// Whether a server has answered the latest `BEGIN`.
+    has_begun: AtomicBool,
 }
 
 impl Connection {
     pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
+        self.has_begun.store(false, Ordering::Relaxed);
+        let begin = self
+            .client
+            .batch_execute(BEGIN)
+            .inspect(|_| self.has_begun.store(true, Ordering::Relaxed));
         // The first poll of each sends it, in this order.
         let (begun, read, ended) = tokio::join!(
             biased;
-            self.client.batch_execute(BEGIN),
+            begin,
             self.read(statement, rows),
             self.client.batch_execute("ROLLBACK"),
         );
@@ -111,8 +126,13 @@ impl Connection {
     pub(super) async fn stop(self) {
         let mut answered = pin!(self.client.check_connection());
         loop {
-            let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
-            if tokio::time::timeout(Duration::from_millis(500), &mut answered).await.is_ok() {
+            cancel::cancel(&self.client.cancel_token(), &self.driver.config, &self.driver.tls)
+                .await;
+            // A query that is queued in a pooler can't be cancelled, and hanging up withdraws it.
+            if !self.has_begun.load(Ordering::Relaxed) {
+                return;
+            }
+            if tokio::time::timeout(Duration::from_millis(200), &mut answered).await.is_ok() {
                 return;
             }
         }
