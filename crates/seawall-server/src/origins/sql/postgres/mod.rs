@@ -7,11 +7,12 @@ mod cancel;
 mod sql;
 
 use std::error::Error;
-use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::future::{BoxFuture, MaybeDone};
 use futures_util::{FutureExt, TryStreamExt};
 pub(super) use sql::{TABLES, batch, describe};
 use tokio::task::JoinHandle;
@@ -61,36 +62,34 @@ impl Driver {
         let (client, socket) =
             self.config.connect(self.tls.clone()).await.map_err(|error| connect_failure(&error))?;
         Ok(Connection {
-            client,
+            client: Arc::new(client),
             socket: tokio::spawn(socket),
             driver: self.clone(),
-            has_begun: false.into(),
+            begun: MaybeDone::Gone,
         })
     }
 }
 
 pub(super) struct Connection {
-    client: Client,
+    client: Arc<Client>,
     socket: JoinHandle<Result<(), tokio_postgres::Error>>,
     driver: Driver,
-    /// Whether a server has answered the latest `BEGIN`.
-    has_begun: AtomicBool,
+    /// The answer to the latest `BEGIN`, kept here so that it outlives a load that is dropped.
+    begun: MaybeDone<BoxFuture<'static, Result<(), tokio_postgres::Error>>>,
 }
 
 impl Connection {
     pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        self.has_begun.store(false, Ordering::Relaxed);
-        let begin = self
-            .client
-            .batch_execute(BEGIN)
-            .inspect(|_| self.has_begun.store(true, Ordering::Relaxed));
+        let client = self.client.clone();
+        self.begun = MaybeDone::Future(async move { client.batch_execute(BEGIN).await }.boxed());
         // The first poll of each sends it, in this order.
-        let (begun, read, ended) = tokio::join!(
+        let ((), read, ended) = tokio::join!(
             biased;
-            begin,
-            self.read(statement, rows),
+            &mut self.begun,
+            Self::read(&self.client, statement, rows),
             self.client.batch_execute("ROLLBACK"),
         );
+        let begun = Pin::new(&mut self.begun).take_output().unwrap_or(Ok(()));
         match (begun.and(read), ended) {
             (outcome, Ok(())) => outcome.map_err(|error| failure(&error)),
             (Err(error), Err(_)) | (Ok(()), Err(error)) => {
@@ -99,7 +98,11 @@ impl Connection {
         }
     }
 
-    async fn read(&self, statement: &Statement, rows: &Rows) -> Result<(), tokio_postgres::Error> {
+    async fn read(
+        client: &Client,
+        statement: &Statement,
+        rows: &Rows,
+    ) -> Result<(), tokio_postgres::Error> {
         // Every result is text, because another type could make the client prepare a named
         // statement to look it up.
         let sql = match statement.shape {
@@ -110,7 +113,7 @@ impl Connection {
         };
         let inferred = Type::new(String::new(), 0, Kind::Pseudo, String::new());
         let parameters = statement.parameters.iter().map(|parameter| (parameter, inferred.clone()));
-        let mut result = pin!(self.client.query_typed_raw(sql, parameters).await?);
+        let mut result = pin!(client.query_typed_raw(sql, parameters).await?);
         while let Some(row) = result.try_next().await? {
             rows.send(
                 (0..row.len()).map(|position| row.try_get(position)).collect::<Result<_, _>>()?,
@@ -120,19 +123,19 @@ impl Connection {
         Ok(())
     }
 
-    /// Cancels until the connection answers again: a cancellation that arrives between statements
-    /// does nothing. The connection stays open meanwhile, since a pooler finds the query through
-    /// it.
-    pub(super) async fn stop(self) {
+    /// Cancels until the connection answers again, since a cancellation between statements does
+    /// nothing. The connection stays open meanwhile: a pooler finds the query through it.
+    pub(super) async fn stop(mut self) {
+        let Driver { config, tls } = &self.driver;
         let mut answered = pin!(self.client.check_connection());
         loop {
-            cancel::cancel(&self.client.cancel_token(), &self.driver.config, &self.driver.tls)
-                .await;
-            // A query that is queued in a pooler can't be cancelled, and hanging up withdraws it.
-            if !self.has_begun.load(Ordering::Relaxed) {
-                return;
-            }
-            if tokio::time::timeout(Duration::from_millis(200), &mut answered).await.is_ok() {
+            cancel::cancel(&self.client.cancel_token(), config, tls).await;
+            let has_stopped =
+                tokio::time::timeout(Duration::from_millis(200), &mut answered).await.is_ok();
+            // No cancellation reaches a query that is queued in a pooler, but hanging up withdraws
+            // it.
+            let is_queued = (&mut self.begun).now_or_never().is_none();
+            if has_stopped || is_queued {
                 return;
             }
         }
