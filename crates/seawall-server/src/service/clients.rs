@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -29,8 +30,11 @@ impl Clients {
         seat
     }
 
+    /// Polls, since queueing for every seat would make the server look full meanwhile.
     pub async fn all_gone(&self) {
-        let _ = self.seats.acquire_many(self.limit as u32).await;
+        while self.connected() > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub fn next_id(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use seawall_testkit::{Process, eventually};
+use seawall_testkit::Process;
 
 use crate::support::*;
 
@@ -62,8 +62,9 @@ async fn on_a_terminal_the_demo_stays_up_even_when_its_ports_are_taken() {
                        child, terminal = pty.fork()\n\
                        if child == 0: os.execv(sys.argv[1], sys.argv[1:])\n\
                        while True: os.write(1, os.read(terminal, 4096))";
-    let demo = Process::spawn(Command::new("python3").args(["-c", in_terminal, BINARY, "demo"]));
-    eventually("the demo shows what to try", async || demo.output().contains("Press Enter")).await;
+    let mut demo =
+        Process::spawn(Command::new("python3").args(["-c", in_terminal, BINARY, "demo"]));
+    await_program(&mut demo, |demo| demo.output().contains("Press Enter")).await;
     let output = demo.output();
     let port =
         output.split_once("redis-cli -p ").unwrap().1.split(' ').next().unwrap().parse().unwrap();

@@ -25,6 +25,10 @@ async fn a_stop_finishes_requests_and_releases_leases() {
     assert_eq!(body(&fetch(&server, "/readyz").await), "stopping\n");
     eventually("no client is accepted", async || Client::try_at(server.port()).await.is_none())
         .await;
+    eventually("only the busy client is left", async || {
+        stats(&server).await["connections"]["open"] == 1
+    })
+    .await;
     Client::of(&other).await.lease("own:a").await;
 
     origin.open_gate();

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use seawall_testkit::{HttpOrigin, PATIENCE, Process, Server, eventually};
+use seawall_testkit::{HttpOrigin, PATIENCE, Process, Server};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Duration, Instant, sleep, timeout};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_seawall");
 pub const NIL: &str = "$-1\r\n";
@@ -222,10 +222,19 @@ pub async fn stats(server: &Server) -> serde_json::Value {
     serde_json::from_str(body(&fetch(server, "/stats").await)).unwrap()
 }
 
+/// Waits longer than `eventually`, as a browser or the demo needs many seconds of a busy CPU.
+pub async fn await_program(process: &mut Process, is_done: impl Fn(&mut Process) -> bool) {
+    let deadline = Instant::now() + 5 * PATIENCE;
+    while !is_done(process) {
+        assert!(Instant::now() < deadline, "waited in vain, after:\n{}", process.output());
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
 /// Runs a program to its end. Tells whether it succeeded, and what it printed.
 pub async fn try_run(command: &mut Command) -> (bool, String) {
     let mut process = Process::spawn(command);
-    eventually(&format!("{command:?} has ended"), async || process.exit_status().is_some()).await;
+    await_program(&mut process, |process| process.exit_status().is_some()).await;
     (process.exit_status().unwrap().success(), process.output())
 }
 
