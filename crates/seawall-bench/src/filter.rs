@@ -24,7 +24,7 @@ pub async fn run(rounds: usize) -> Result<()> {
     let wall = Seawall::connect(&redis.url()).await?;
     let table = Table::new(&[("Filter of 10 million keys", 44), ("Figure", 24)]);
 
-    let (before, began) = (resident_bytes(), Instant::now());
+    let (before, began) = (resident_bytes(std::process::id()), Instant::now());
     let keys = || stream::iter((0..KEYS).map(Ok::<_, Infallible>));
     let find = async |id| Ok::<_, Infallible>((id < KEYS).then(load));
     let cache = wall.cache("item").ttl(TTL).loader(find).filter(keys).build()?;

@@ -3,18 +3,21 @@
 //! Every server that they use is started here, on a free loopback port.
 
 mod caches;
+mod drill;
 mod filter;
 mod hot_keys;
 mod report;
 mod rig;
+mod sizes;
 mod table;
 
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::rig::keys::Trace;
+use crate::rig::store::StoreKind;
 
 /// Measures Seawall beside its peers, and prints Markdown tables.
 #[derive(Parser)]
@@ -36,16 +39,47 @@ enum Command {
         /// All, if none is named
         rows: Vec<table::Row>,
     },
+    /// The cost for each key as values, keys, batches and routes grow
+    Sizes {
+        /// All, if none is named
+        sweeps: Vec<sizes::Sweep>,
+        /// Both, by default
+        #[arg(long, value_delimiter = ',')]
+        through: Vec<sizes::case::Face>,
+        /// Where the sweep of keys ends
+        #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1_000..))]
+        most_keys: u64,
+    },
+    /// Real processes under stampedes, floods and outages
+    Drill {
+        /// All, if none is named
+        drills: Vec<drill::Drill>,
+        /// The peers run only on redis
+        #[arg(long, default_value = "redis")]
+        store: StoreKind,
+        /// All, by default
+        #[arg(long, value_delimiter = ',')]
+        only: Vec<drill::Guard>,
+    },
     /// How well hot keys are found in the traces
     HotKeys,
     /// The filter over ten million keys
     Filter,
     #[command(hide = true)]
     Hold { order: String },
+    #[command(hide = true)]
+    Case { order: String },
+    #[command(hide = true)]
+    Peer { order: String },
 }
 
 fn or_all<T: ValueEnum>(named: Vec<T>) -> Vec<T> {
     if named.is_empty() { T::value_variants().to_vec() } else { named }
+}
+
+/// As on the command line.
+fn name_of(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().unwrap().get_name().to_owned()
 }
 
 #[tokio::main]
@@ -54,9 +88,20 @@ async fn main() -> anyhow::Result<()> {
     let (traces, rounds) = (traces.as_deref(), rounds.get());
     match command {
         Command::Table { rows } => table::run(&or_all(rows), rounds, traces).await,
+        Command::Sizes { sweeps, through, most_keys } => {
+            sizes::run(&or_all(sweeps), &or_all(through), most_keys).await
+        }
+        Command::Drill { drills, store, only } => {
+            drill::run(&or_all(drills), store, &or_all(only)).await
+        }
         Command::HotKeys => hot_keys::run(Trace::all_in(traces)?).await,
         Command::Filter => filter::run(rounds).await,
         Command::Hold { order } => reply(table::memory::hold(serde_json::from_str(&order)?).await?),
+        Command::Case { order } => {
+            let (face, case) = serde_json::from_str(&order)?;
+            reply(sizes::case::measure(face, case).await)
+        }
+        Command::Peer { order } => drill::peer::serve(serde_json::from_str(&order)?).await,
     }
 }
 

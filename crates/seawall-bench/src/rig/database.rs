@@ -1,12 +1,8 @@
 //! PostgreSQL with a table `items (id, body)`, which counts the queries that it answers.
 
-use std::ops::Range;
-
 use deadpool_postgres::tokio_postgres::NoTls;
 use deadpool_postgres::{Manager, Pool};
 use seawall_testkit::Postgres;
-
-use super::keys::VALUE_LEN;
 
 /// Connections for each process: Seawall's default for a database.
 pub const POOL_SIZE: usize = 8;
@@ -14,20 +10,24 @@ pub const POOL_SIZE: usize = 8;
 pub struct Database(pub Postgres);
 
 impl Database {
-    pub async fn with_items(ids: Range<u64>) -> Self {
+    pub async fn start() -> Self {
         let mut postgres = Postgres::start().await;
         postgres.run("alter system set shared_preload_libraries = pg_stat_statements").await;
         postgres.restart().await;
         postgres.run("create extension pg_stat_statements").await;
-        let (first, last) = (ids.start, ids.end - 1);
+        Self(postgres)
+    }
+
+    /// Makes the table anew, with the ids below `rows`.
+    pub async fn set_items(&self, rows: u64, value_len: usize) {
         let create = format!(
-            "create unlogged table items as select id, repeat('x', {VALUE_LEN}) as body
-                from generate_series({first}::bigint, {last}) as id;
+            "drop table if exists items;
+            create unlogged table items as select id, repeat('x', {value_len}) as body
+                from generate_series(0, {rows}::bigint - 1) as id;
             alter table items add primary key (id);
             analyze items"
         );
-        postgres.run(&create).await;
-        Self(postgres)
+        self.0.run(&create).await;
     }
 
     /// How many statements have named the table so far.

@@ -5,4 +5,5 @@ pub mod database;
 pub mod keys;
 pub mod pace;
 pub mod process;
+pub mod server;
 pub mod store;

@@ -1,7 +1,6 @@
 //! What a process uses, as Linux reports it, and measurements that need a process of their own.
 
 use std::env;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::ensure;
@@ -14,19 +13,12 @@ pub fn cpu_seconds(id: u32) -> f64 {
     (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
 }
 
-pub fn resident_bytes() -> f64 {
-    1024.0 * Process::myself().unwrap().status().unwrap().vmrss.unwrap() as f64
+pub fn resident_bytes(id: u32) -> f64 {
+    1024.0 * Process::new(id as i32).unwrap().status().unwrap().vmrss.unwrap() as f64
 }
 
 pub fn peak_resident_bytes() -> f64 {
     1024.0 * Process::myself().unwrap().status().unwrap().vmhwm.unwrap() as f64
-}
-
-/// The `seawall` binary, which `scripts/bench` builds beside this one.
-pub fn server_binary() -> anyhow::Result<PathBuf> {
-    let path = env::current_exe()?.with_file_name("seawall");
-    ensure!(path.exists(), "{path:?} is missing; scripts/bench builds it");
-    Ok(path)
 }
 
 /// This program, with a hidden subcommand and its order in JSON.

@@ -10,6 +10,7 @@ use super::scores::{Goal, Scores};
 use crate::caches::by_hand::ByHand;
 use crate::caches::{Contender, Reads, TTL};
 use crate::rig::database::{Database, Items, POOL_SIZE};
+use crate::rig::keys::VALUE_LEN;
 use crate::rig::pace::{Entrant, interleave, on_tasks};
 
 const KEYS: u64 = 100_000;
@@ -27,7 +28,8 @@ impl Contender<u64> for CacheAside {
 }
 
 pub async fn run(scores: &Scores) {
-    let database = Database::with_items(0..KEYS).await;
+    let database = Database::start().await;
+    database.set_items(KEYS, VALUE_LEN).await;
     let items = || Items::at(&database.0.url());
     let seawall = async |url: String| {
         let (wall, items) = (Seawall::connect(&url).await.unwrap(), items());

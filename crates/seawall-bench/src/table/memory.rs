@@ -77,11 +77,11 @@ pub async fn hold(holder: Holder) -> Result<Vec<f64>> {
 async fn growth(cache: impl Contender<u64>, check: impl FnOnce()) -> Vec<f64> {
     let reads = Reads::of(&Arc::new(cache), u64::MAX);
     on_tasks(64, 0..SETTLED, Duration::MAX, &reads).await;
-    let (before, mut held, mut figures) = (resident_bytes(), SETTLED, Vec::new());
+    let (before, mut held, mut figures) = (resident_bytes(std::process::id()), SETTLED, Vec::new());
     for count in COUNTS {
         on_tasks(64, held..count, Duration::MAX, &reads).await;
         held = count;
-        figures.push((resident_bytes() - before) / (count - SETTLED) as f64);
+        figures.push((resident_bytes(std::process::id()) - before) / (count - SETTLED) as f64);
     }
     check();
     figures

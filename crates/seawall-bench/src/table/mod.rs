@@ -14,7 +14,6 @@ use clap::ValueEnum;
 
 use self::scores::Scores;
 use crate::rig::keys::Trace;
-use crate::rig::process::server_binary;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Row {
@@ -42,7 +41,7 @@ pub async fn run(rows: &[Row], rounds: usize, traces: Option<&Path>) -> anyhow::
     // What is missing should stop the run before its minutes are spent.
     let traces = if rows.contains(&Row::Eviction) { Trace::all_in(traces)? } else { Vec::new() };
     if rows.contains(&Row::Server) {
-        server_binary()?;
+        crate::rig::server::binary()?;
     }
     let scores = Scores::new(rounds);
     for row in rows {

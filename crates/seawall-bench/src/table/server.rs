@@ -2,28 +2,25 @@
 
 use anyhow::{Context, Result};
 use redis::AsyncCommands;
-use seawall_testkit::{HttpOrigin, Redis, Server};
+use seawall_testkit::{HttpOrigin, Redis};
 use tokio::process::Command;
 
 use super::scores::{Goal, Scores};
 use crate::caches::{TTL, load};
 use crate::rig::client::connect;
 use crate::rig::pace::{Entrant, interleave};
-use crate::rig::process::{cpu_seconds, server_binary};
+use crate::rig::process::cpu_seconds;
+use crate::rig::server;
 
 const KEYS: usize = 10_000;
 
 pub async fn run(scores: &Scores) -> Result<()> {
     let (store, rival, origin) = tokio::join!(Redis::start(), Redis::start(), HttpOrigin::start());
     origin.set_fallback(load());
-    let config = format!(
-        "store = {:?}\n[origin.web]\nurl = {:?}\n\
-         [route.key]\nkey = 'key:{{id}}'\norigin = 'web'\npath = '/{{id}}'\nttl = '{}s'\n",
-        store.url(),
-        origin.url(),
-        TTL.as_secs()
-    );
-    let mut server = Server::start(server_binary()?, &config).await;
+    // As integers, redis-benchmark's zero-padded ids would be respelled on each read.
+    let config = server::head(Some(&store.url()), "", origin.url())
+        + &server::route("key", TTL, server::FROM_HTTP).replace("{id:int}", "{id}");
+    let mut server = server::start(&config).await;
 
     // These are the keys that `redis-benchmark -r` asks for.
     let keys: Vec<_> = (0..KEYS).map(|id| format!("key:{id:012}")).collect();
