@@ -163,12 +163,13 @@ impl SeawallBuilder {
         Ok(Seawall { site: Arc::new(Site::new(process, context, store, redlock)) })
     }
 
-    /// Uses a store inside this process, of the same size as the local tier. It suits a single
-    /// process, and tests: it follows tokio's paused time.
-    pub fn in_process(self) -> Result<Seawall, SetupError> {
+    /// Uses a store inside this process. It suits a single process, and tests: it follows
+    /// tokio's paused time. It takes half of `local_size`, and at least room for one largest value.
+    pub fn in_process(mut self) -> Result<Seawall, SetupError> {
         let problem = "guards a shared store; set `store`, or leave it out";
         SetupError::unless(self.redlock.is_empty(), "redlock", problem)?;
-        let capacity = self.local_size.max(2 * crate::MAX_VALUE_LEN);
+        let capacity = (self.local_size / 2).max(crate::MAX_VALUE_LEN + (1 << 20));
+        self.local_size = self.local_size.min(capacity);
         self.over(|context| Arc::new(MemoryStore::new(capacity, context)))
     }
 

@@ -1,17 +1,23 @@
 //! The in-process store: a bounded map that reports changes as Redis does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{
-    Call, Context, Read, Record, Store, StoreStatus, Time, Version, Watch, Write, Written,
+    Call, Context, Read, Record, STAMP_LEN, Store, StoreStatus, Time, Version, Watch, Write,
+    Written,
 };
 
 /// The map, the index and the allocator, for each record.
-const OVERHEAD: usize = 200;
+const OVERHEAD: usize = 256;
+/// The length of an entry that holds no value.
+const BARE_ENTRY: usize = 57;
+const LONGEST_LEASE: Duration = Duration::from_secs(2);
 
 pub struct MemoryStore {
     context: Context,
@@ -20,18 +26,46 @@ pub struct MemoryStore {
     records: Mutex<Records>,
 }
 
+/// Records leave their class in the order that they were written, but one that
+/// was read since its last turn gets another.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    /// Has a sixteenth of a full store, so that a flood of it can't push values out.
+    Absence,
+    /// Has a quarter. Many entries may depend on one.
+    Token,
+    Value,
+    /// Goes last, since a load without its lease is wasted.
+    Lease,
+}
+
 #[derive(Default)]
 struct Records {
     by_key: foldhash::HashMap<Arc<str>, Stored>,
-    /// Eviction takes whatever is nearest its end, so absence goes before values.
-    by_expiry: std::collections::BTreeSet<(Time, Arc<str>)>,
-    size: usize,
+    queues: [BTreeMap<u64, Arc<str>>; 4],
+    sizes: [usize; 4],
+    writes: u64,
 }
 
 struct Stored {
     bytes: Bytes,
     expires: Time,
     watched: bool,
+    read: bool,
+    class: Class,
+    turn: u64,
+}
+
+impl Stored {
+    fn new(bytes: Bytes, now: Time, ttl: Duration, watched: bool) -> Self {
+        let class = match bytes.len() {
+            BARE_ENTRY if ttl <= LONGEST_LEASE => Class::Lease,
+            BARE_ENTRY => Class::Absence,
+            STAMP_LEN => Class::Token,
+            _ => Class::Value,
+        };
+        Self { bytes, expires: now + ttl, watched, read: false, class, turn: 0 }
+    }
 }
 
 impl Records {
@@ -39,26 +73,49 @@ impl Records {
         self.by_key.get_mut(key).filter(|stored| now < stored.expires)
     }
 
+    fn take(&mut self, key: &str) -> Option<(Arc<str>, Stored)> {
+        let (key, stored) = self.by_key.remove_entry(key)?;
+        self.sizes[stored.class as usize] -= key.len() + stored.bytes.len() + OVERHEAD;
+        self.queues[stored.class as usize].remove(&stored.turn);
+        Some((key, stored))
+    }
+
     /// Gives the key if someone was watching it.
     fn remove(&mut self, key: &str) -> Option<Arc<str>> {
-        let (key, stored) = self.by_key.remove_entry(key)?;
-        self.size -= key.len() + stored.bytes.len() + OVERHEAD;
-        self.by_expiry.remove(&(stored.expires, key.clone()));
-        stored.watched.then_some(key)
+        self.take(key).and_then(|(key, stored)| stored.watched.then_some(key))
     }
 
     fn insert(&mut self, key: Arc<str>, stored: Stored) {
-        self.size += key.len() + stored.bytes.len() + OVERHEAD;
-        self.by_expiry.insert((stored.expires, key.clone()));
-        self.by_key.insert(key, stored);
+        self.writes += 1;
+        self.sizes[stored.class as usize] += key.len() + stored.bytes.len() + OVERHEAD;
+        self.queues[stored.class as usize].insert(self.writes, key.clone());
+        self.by_key.insert(key, Stored { turn: self.writes, ..stored });
+    }
+
+    fn oldest(&self, class: Class) -> Option<Arc<str>> {
+        self.queues[class as usize].values().next().cloned()
     }
 
     fn evict(&mut self, capacity: usize, now: Time, changed: &mut Vec<Arc<str>>) {
-        while let Some((expires, key)) = self.by_expiry.first().cloned() {
-            if now < expires && self.size <= capacity {
-                break;
+        let classes = [Class::Value, Class::Absence, Class::Token, Class::Lease];
+        for class in classes {
+            while let Some(key) = self.oldest(class).filter(|key| self.live(key, now).is_none()) {
+                changed.extend(self.remove(&key));
             }
-            changed.extend(self.remove(&key));
+        }
+        while self.sizes.iter().sum::<usize>() > capacity {
+            let shares =
+                [(Class::Absence, capacity / 16), (Class::Token, capacity / 4)].into_iter();
+            let crowding = shares.filter(|&(class, share)| self.sizes[class as usize] > share);
+            let oldest =
+                crowding.map(|(class, _)| class).chain(classes).find_map(|it| self.oldest(it));
+            let (key, stored) =
+                oldest.and_then(|key| self.take(&key)).expect("something is stored");
+            if stored.read {
+                self.insert(key, Stored { read: false, ..stored });
+            } else if stored.watched {
+                changed.push(key);
+            }
         }
     }
 }
@@ -80,7 +137,7 @@ impl MemoryStore {
         let written = match write {
             Write::Put { bytes, ttl, watch } => {
                 let version = Version::of(&bytes, None);
-                records.insert(key.into(), Stored { bytes, expires: now + ttl, watched: watch });
+                records.insert(key.into(), Stored::new(bytes, now, ttl, watch));
                 Written { version, watch: watch.then(|| self.watch.clone()) }
             }
             Write::Remove => Written { version: Version::of(&[], None), watch: None },
@@ -97,7 +154,7 @@ impl Store for MemoryStore {
         async move {
             let now = self.context.clock.now();
             let record = self.records.lock().live(key, now).map(|stored| {
-                stored.watched = true;
+                (stored.watched, stored.read) = (true, true);
                 let version = Version::of(&stored.bytes, None);
                 Record { bytes: stored.bytes.clone(), left: stored.expires - now, version }
             });

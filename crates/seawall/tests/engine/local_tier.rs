@@ -71,3 +71,26 @@ async fn a_value_too_large_for_the_local_tier_is_served_from_the_store() {
     get(&cache, 0).await;
     assert_eq!(cache.read(&0).await.unwrap().source, Source::Store);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_in_process_store_still_keeps_leases_absence_and_short_lived_values() {
+    let (table, wall) = (Table::of(1, ms(10)), small_wall());
+    let bulk = wall.cache::<u32, Vec<u8>>("bulk").ttl(60 * MINUTE).local(false);
+    let bulk =
+        bulk.loader(async |_| Ok::<_, BoxError>(Some(vec![0; 10_000]))).build_bytes().unwrap();
+    for key in 0..4000 {
+        bulk.get(&key).await.unwrap();
+    }
+    assert_eq!(bulk.explain(&0).await.unwrap().state, "missing");
+    let cache = table.cache(&wall).ttl(ms(5000)).local(false).build().unwrap();
+    for _ in 0..3 {
+        get_all(&cache, [0, 404]).await;
+    }
+    assert_eq!(table.queries(), 2);
+
+    table.state().delay = ms(0);
+    for absent in 1000..11_000 {
+        get(&cache, absent).await;
+    }
+    assert_eq!(bulk.explain(&3000).await.unwrap().state, "fresh");
+}
