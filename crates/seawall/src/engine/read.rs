@@ -272,11 +272,11 @@ impl Engine {
                 let value = value.map(|(value, _)| value);
                 content.map(|c| Served::new(value, Source::Store, now >= c.expires, now))
             }
-            // Cut off from both, a process serves what it has heard nothing against.
+            // Cut off from both, a process serves a value that it has heard nothing against.
             // An origin that is only busy doesn't count.
             Err(_) if matches!(error, Error::Overloaded) => None,
             Err(_) => self.local_answer(subject, |copy| {
-                now < copy.fallback_until && !copy.basis.is_disturbed()
+                copy.value.is_some() && now < copy.fallback_until && !copy.basis.is_disturbed()
             }),
         };
         served.ok_or(error)

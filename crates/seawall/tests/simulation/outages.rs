@@ -222,6 +222,20 @@ async fn cut_off_from_store_and_origin_a_process_serves_its_copy_unless_it_inval
 }
 
 #[tokio::test(start_paused = true)]
+async fn cut_off_from_store_and_origin_a_process_does_not_vouch_for_absence() {
+    let scenario = Scenario { stale_if_error: HOUR, ..Scenario::plain(Shape::REDIS) };
+    let (world, [process]) = fleet(scenario).await;
+    process.write(0, false, Way::Key).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(process.read(0).await.unwrap(), None);
+    }
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    world.ail(Ailment::Fails, HOUR);
+    sleep(ms(2000)).await;
+    assert!(process.read(0).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_value_that_the_store_refuses_removes_the_old_one_and_is_still_shared() {
     let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
     let cache = process.wall.cache::<u8, Vec<u8>>("blob").ttl(ms(1000)).stale_if_error(HOUR);
