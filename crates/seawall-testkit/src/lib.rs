@@ -36,3 +36,14 @@ pub use self::sentinel::Sentinel;
 pub use self::server::Server;
 pub use self::twemproxy::Twemproxy;
 pub use self::wait::{PATIENCE, eventually};
+
+/// Each page that has Rust in it, so that its examples run as doc tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../README.zh-CN.md")]
+    struct ChineseReadme;
+    #[doc = include_str!("../../../docs/library.md")]
+    struct Library;
+}

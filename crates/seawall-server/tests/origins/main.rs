@@ -5,6 +5,7 @@ mod config;
 mod databases;
 mod filters;
 mod http;
+mod manual;
 mod mysql;
 mod postgres;
 mod routes;
