@@ -101,12 +101,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        // Also here, so that a client can't outrun its deadline by never pausing.
-        self.enforce_deadlines(cx);
+        // First, so that a stranger can't outrun it by never pausing.
+        self.enforce_auth_deadline(cx);
         for _ in 0..BATCHES_PER_TURN {
             let progressed =
                 self.read(cx) | self.take_requests() | self.pipeline.advance(cx) | self.write(cx);
-            if progressed || self.enforce_deadlines(cx) {
+            if progressed || self.enforce_stall_deadline(cx) {
                 continue;
             }
             if self.state != State::Open && self.starved {
@@ -214,8 +214,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         true
     }
 
-    /// Tells whether a deadline has passed.
-    fn enforce_deadlines(&mut self, cx: &mut Context<'_>) -> bool {
+    fn enforce_auth_deadline(&mut self, cx: &mut Context<'_>) {
         if self.session.is_authenticated() {
             self.auth_deadline = None;
         }
@@ -226,8 +225,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             ));
             self.write(cx);
             self.break_off();
-            return true;
         }
+    }
+
+    /// Tells whether it has passed.
+    fn enforce_stall_deadline(&mut self, cx: &mut Context<'_>) -> bool {
         let is_mid_request = self.state == State::Open && self.starved && !self.input.is_empty();
         if !(is_mid_request || self.unflushed || !self.pipeline.output.is_empty()) {
             return false;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use seawall_testkit::{HttpOrigin, PATIENCE, Process, Server};
+use seawall_testkit::{HttpOrigin, PATIENCE, Process, Server, eventually};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -186,9 +186,13 @@ impl Client {
         token_in(&self.ask_words(&["SW.LEASE", key]).await)
     }
 
+    /// Tries again if the lease lapses, as it can while a starved debug build checksums a large value.
     pub async fn put(&mut self, key: &str, value: &str) {
-        let token = self.lease(key).await;
-        assert_eq!(self.ask_words(&["SW.FILL", key, &token, value]).await, ONE);
+        eventually("a fill is accepted", async || {
+            let token = self.lease(key).await;
+            self.ask_words(&["SW.FILL", key, &token, value]).await == ONE
+        })
+        .await;
     }
 }
 
