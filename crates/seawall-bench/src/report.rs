@@ -10,8 +10,9 @@ impl Samples {
     pub fn quantile(&self, share: f64) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
-        let index = (share * sorted.len().saturating_sub(1) as f64).round() as usize;
-        sorted.get(index).copied().unwrap_or(f64::NAN)
+        let place = share * sorted.len().saturating_sub(1) as f64;
+        let at = |place: f64| sorted.get(place as usize).copied().unwrap_or(f64::NAN);
+        (at(place.floor()) + at(place.ceil())) / 2.0
     }
 
     pub fn median(&self) -> f64 {

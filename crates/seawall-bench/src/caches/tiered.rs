@@ -57,6 +57,21 @@ impl Contender<String> for Amalgam {
     }
 }
 
+/// `get_or_set` takes the distributed lock before it reads Redis, so where hits there are
+/// expected, `try_get` is much faster.
+pub struct LookingFirst(pub Amalgam);
+
+impl Contender<String> for LookingFirst {
+    const NAME: &str = Amalgam::NAME;
+
+    async fn read(&self, key: &String) -> usize {
+        match self.0.try_get(key).await.unwrap() {
+            Some(value) => value.len(),
+            None => Box::pin(self.0.read(key)).await,
+        }
+    }
+}
+
 pub struct MultiTier(Arc<CacheManager>);
 
 impl MultiTier {

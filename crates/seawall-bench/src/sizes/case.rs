@@ -14,7 +14,7 @@ use crate::rig::pace::{Work, on_tasks};
 use crate::rig::process::resident_bytes;
 
 pub const TASKS: usize = 32;
-/// After the load, only this many keys are timed, in runs spread over all of them.
+/// After the load, only this many keys are timed, in batches spread over all of them.
 const MOST_TIMED: u64 = 20_000;
 pub const SPREAD: usize = 3;
 
@@ -79,6 +79,8 @@ pub trait Instance: Send + Sync + Sized + 'static {
 #[derive(Clone, Copy, PartialEq)]
 enum Call {
     Get,
+    /// `Get`, round and round, because one pass of local hits is too short to time.
+    Repeat,
     Invalidate,
     LeaseAndFill,
 }
@@ -99,11 +101,11 @@ impl<I> Clone for Calls<I> {
 
 impl<I: Instance> Work for Calls<I> {
     async fn step(&mut self, step: u64) {
-        let Case { batch, routes, value_len, .. } = *self.case;
-        let number = step * self.stride;
+        let Case { keys, batch, routes, value_len, .. } = *self.case;
+        let number = step * self.stride % (keys / batch);
         let (route, ids) = (number % routes, number * batch..(number + 1) * batch);
         match self.call {
-            Call::Get => assert!(self.instance.get(route, ids).await >= value_len),
+            Call::Get | Call::Repeat => assert!(self.instance.get(route, ids).await >= value_len),
             Call::Invalidate => self.instance.invalidate(route, ids).await,
             Call::LeaseAndFill => self.instance.lease_and_fill(route, ids.start, value_len).await,
         }
@@ -122,7 +124,11 @@ async fn costs<I: Instance>(case: Arc<Case>) -> Costs {
     let time = async |instance: &Arc<I>, call, stride: u64| {
         let calls = Calls { instance: instance.clone(), case: case.clone(), call, stride };
         let tasks = TASKS.min((10_000 / case.batch) as usize);
-        let done = on_tasks(tasks, 0..case.keys / case.batch / stride, Duration::MAX, &calls).await;
+        let (steps, limit) = match call {
+            Call::Repeat => (u64::MAX, Duration::from_millis(100)),
+            _ => (case.keys / case.batch / stride, Duration::MAX),
+        };
+        let done = on_tasks(tasks, 0..steps, limit, &calls).await;
         Some(1e6 * done.seconds / (done.steps * case.batch) as f64)
     };
     let stride = case.keys.div_ceil(MOST_TIMED);
@@ -132,7 +138,7 @@ async fn costs<I: Instance>(case: Arc<Case>) -> Costs {
     let start_up = Some(1e3 * began.elapsed().as_secs_f64());
     let load = time(&first, Call::Get, 1).await;
     let memory = Some(resident_bytes(first.process()) / 1e6);
-    let repeat = time(&first, Call::Get, stride).await;
+    let repeat = time(&first, Call::Repeat, stride).await;
     let store_hit = match case.store {
         Some(_) => time(&Arc::new(I::start(&case).await), Call::Get, stride).await,
         None => None,

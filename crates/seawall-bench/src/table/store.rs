@@ -10,7 +10,7 @@ use seawall_testkit::Redis;
 
 use super::scores::{Goal, Scores};
 use crate::caches::by_hand::ByHand;
-use crate::caches::tiered::{Amalgam, MultiTier, amalgam, ours};
+use crate::caches::tiered::{Amalgam, LookingFirst, MultiTier, amalgam, ours};
 use crate::caches::{Contender, Reads, filled, loads};
 use crate::rig::pace::{Entrant, interleave, on_tasks};
 
@@ -26,7 +26,7 @@ pub async fn hits(scores: &Scores) -> Result<()> {
     let wall = Seawall::connect(&url).await?;
     let seawall = filled(ours::<String>(&wall, "hit").local(false).build()?, KEYS).await;
     let options = EntryOptions::default().with_skip_memory(true, true);
-    let amalgam: Arc<Amalgam> = filled(amalgam(&url, options).await, KEYS).await;
+    let amalgam = filled(LookingFirst(amalgam(&url, options).await), KEYS).await;
     let multi_tier = filled(MultiTier::new(&url, None).await, KEYS).await;
     let bare = filled(ByHand::connect(&other_database).await, KEYS).await;
 
@@ -45,7 +45,7 @@ pub async fn hits(scores: &Scores) -> Result<()> {
     let [_, latencies] = interleave(scores.rounds, &entrants).await;
     // 15% longer is a lead of 1 / 1.15.
     scores.compare("Hit in Redis, 1 task", "µs", &latencies, |_| Goal::Lower(Some(0.87)));
-    Ok(amalgam.shutdown().await.map(drop)?)
+    Ok(amalgam.0.shutdown().await.map(drop)?)
 }
 
 /// Thousands of reads a second, and the microseconds that one takes.
