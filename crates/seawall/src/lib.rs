@@ -45,6 +45,9 @@ mod engine;
 mod entry;
 mod error;
 mod filter;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod hot;
 mod key;
 mod local;

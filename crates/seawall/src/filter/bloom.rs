@@ -17,11 +17,11 @@ impl Bloom {
     /// Has room for a quarter more than `keys`.
     pub fn for_keys(keys: u64) -> Self {
         let capacity = (keys + keys / 4).max(LEAST_CAPACITY);
-        Self::of_words((capacity as f64 * BITS_PER_KEY / 64.0).ceil() as usize, 0)
+        Self::of_words(vec![0; (capacity as f64 * BITS_PER_KEY / 64.0).ceil() as usize], 0)
     }
 
-    pub fn of_words(words: usize, keys: u64) -> Self {
-        Self { words: (0..words).map(|_| AtomicU64::new(0)).collect(), keys: AtomicU64::new(keys) }
+    pub fn of_words(words: Vec<u64>, keys: u64) -> Self {
+        Self { words: words.into_iter().map(AtomicU64::new).collect(), keys: AtomicU64::new(keys) }
     }
 
     pub fn words(&self) -> &[AtomicU64] {

@@ -64,7 +64,9 @@ impl Head {
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (_, mut rest) = record::open(Kind::Log, record::checked(bytes)?)?;
-        Some(Self { position: Position::read(&mut rest)?, tail: rest.to_vec() })
+        let position = Position::read(&mut rest)?;
+        // Part of a hash would put every later one out of step.
+        rest.len().is_multiple_of(size_of::<u64>()).then(|| Self { position, tail: rest.to_vec() })
     }
 }
 

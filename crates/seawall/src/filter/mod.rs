@@ -5,6 +5,8 @@
 //! while it is complete and has read that log within `max_lag`.
 
 mod bloom;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod log;
 mod shared;
 mod upkeep;

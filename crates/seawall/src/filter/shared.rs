@@ -37,8 +37,9 @@ impl Manifest {
         let position = Position::read(&mut rest)?;
         let mut field = || rest.try_get_u64_le().ok();
         let (keys, words, checksum) = (field()?, field()?, field()?);
-        let words = (1..=MOST_WORDS).contains(&words).then_some(words as usize)?;
-        Some(Self { build, position, keys, words, checksum })
+        // Each key sets a bit, and the next build is sized by their number.
+        let is_possible = (1..=MOST_WORDS).contains(&words) && keys <= 64 * words;
+        is_possible.then_some(Self { build, position, keys, words: words as usize, checksum })
     }
 }
 
@@ -76,17 +77,16 @@ impl Shelf<'_> {
 
     /// Gives `None` if a part is gone or damaged.
     pub async fn fetch(&self, manifest: &Manifest) -> Result<Option<Bloom>, StoreError> {
-        let (bloom, mut checksum) =
-            (Bloom::of_words(manifest.words, manifest.keys), manifest.build);
-        for (index, words) in bloom.words().chunks(WORDS_PER_PART).enumerate() {
+        // Memory is taken as parts arrive, never on the manifest's word alone.
+        let (mut words, mut checksum) = (Vec::new(), manifest.build);
+        for index in 0..manifest.words.div_ceil(WORDS_PER_PART) {
             let read = self.store.read(&self.part_key(manifest.build, index)).await?;
             let Some(part) = read.record else { return Ok(None) };
             checksum = xxh3_64_with_seed(&part.bytes, checksum);
-            for (word, &bytes) in words.iter().zip(part.bytes.as_chunks().0) {
-                word.store(u64::from_le_bytes(bytes), Relaxed);
-            }
+            words.extend(part.bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
         }
-        Ok((checksum == manifest.checksum).then_some(bloom))
+        let is_whole = checksum == manifest.checksum && words.len() == manifest.words;
+        Ok(is_whole.then(|| Bloom::of_words(words, manifest.keys)))
     }
 
     /// Parts that stay behind lapse by themselves.
