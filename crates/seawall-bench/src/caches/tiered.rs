@@ -57,8 +57,7 @@ impl Contender<String> for Amalgam {
     }
 }
 
-/// `get_or_set` takes the distributed lock before it reads Redis, so where hits there are
-/// expected, `try_get` is much faster.
+/// With the distributed lock, `try_get` reads Redis several times as fast as `get_or_set`.
 pub struct LookingFirst(pub Amalgam);
 
 impl Contender<String> for LookingFirst {
