@@ -42,7 +42,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             return Ok(Leased { value, lease: None });
         }
         let wait = wait.map_or(self.engine.policy.wait, |wait| wait.min(LONGEST));
-        let (answer, lease) = Box::pin(self.miss(key.to_owned(), Job::Lease, wait)).await?;
+        let (answer, lease) = Box::pin(self.miss(key.to_owned(), |_| Job::Lease, wait)).await?;
         Ok(Leased { value: answer.value, lease })
     }
 

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{TryFutureExt, try_join_all};
 
 pub use self::builder::CacheBuilder;
 pub use self::codec::Codec;
@@ -142,7 +142,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             return Ok(value);
         }
         let codec = self.typed.codec.clone();
-        let job = Job::Load(Box::new(|errand| loader::load_one(errand, codec, load)));
+        let job = |_: &K| Job::Load(Box::new(|errand| loader::load_one(errand, codec, load)));
         Ok(Box::pin(self.miss(key.to_owned(), job, self.engine.policy.wait)).await?.0.value)
     }
 
@@ -252,16 +252,15 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Job::Load(Box::new(move |errand| loader(key, errand)))
     }
 
-    async fn read_through(&self, key: K) -> Result<Answer<V>, Error> {
-        let job = self.job(&key);
-        Ok(self.miss(key, job, self.engine.policy.wait).await?.0)
+    fn read_through(&self, key: K) -> impl Future<Output = Result<Answer<V>, Error>> {
+        self.miss(key, |key| self.job(key), self.engine.policy.wait).map_ok(|(answer, _)| answer)
     }
 
     /// A read that [`hit`](Self::hit) couldn't answer.
     async fn miss(
         &self,
         key: K,
-        job: Job,
+        job: impl FnOnce(&K) -> Job,
         wait: Duration,
     ) -> Result<(Answer<V>, Option<Lease>), Error> {
         let (engine, mut subject) = (&self.engine, self.subject(&key)?);
@@ -276,7 +275,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 return Ok((Self::answer(None, Source::Filter, false), None));
             }
         }
-        let fetched = engine.fetch(subject, job, Priority::Caller, wait).await;
+        let fetched = engine.fetch(subject, || job(&key), Priority::Caller, wait).await;
         let Served { value, source, stale, until, lease } = match (fetched, &self.typed.default) {
             (Ok(served), _) => served,
             (Err(Error::NotCached), _) => {

@@ -94,7 +94,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     async fn fetch_in_background(&self, key: &K) -> Result<Served, Error> {
         // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
         let wait = 2 * self.engine.policy.timeout + 2 * RETRY_AFTER;
-        self.engine.fetch(self.subject(key)?, self.job(key), Priority::Background, wait).await
+        self.engine.fetch(self.subject(key)?, || self.job(key), Priority::Background, wait).await
     }
 
     /// `due` is when the key's entry next needs a look.

@@ -91,11 +91,12 @@ impl Waiter {
     pub fn new(
         job: Job,
         priority: Priority,
+        ticket: u64,
         arrived: Time,
         deadline: Time,
     ) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, answer) = oneshot::channel();
-        (Self { job: Some(job), priority, deadline, arrived, ticket: 0, reply }, answer)
+        (Self { job: Some(job), priority, deadline, arrived, ticket, reply }, answer)
     }
 
     pub fn answer(self, reply: Reply) {
@@ -148,6 +149,8 @@ struct State {
     disturbances: u64,
     /// How often there was reason to look at the store again.
     wakes: u64,
+    /// Callers who have boarded, and aren't waiting yet.
+    seated: usize,
     reading: bool,
     /// Whether the flight's task is waiting out a lease.
     waiting: bool,
@@ -170,6 +173,18 @@ impl Flight {
     pub(super) fn mark(&self, time: Time) -> Mark {
         let State { tickets, disturbances, wakes, .. } = *self.state.lock();
         Mark { time, tickets, disturbances, wakes }
+    }
+
+    /// Gives whether the flight has no task, and the caller must start one.
+    pub(super) fn join(&self, waiter: Waiter) -> bool {
+        let mut state = self.state.lock();
+        let (is_idle, peeks) = (!std::mem::replace(&mut state.reading, true), waiter.peeks());
+        state.waiters.push(waiter);
+        // One who only peeks mustn't be kept waiting for another's lease.
+        if peeks && !is_idle {
+            self.wake(state);
+        }
+        is_idle
     }
 
     fn wake(&self, mut state: MutexGuard<'_, State>) {
@@ -307,24 +322,22 @@ impl Flights {
         self.shard(subject.hash).find(subject.hash, |flight| is_for(flight, subject)).cloned()
     }
 
-    /// Also gives whether the flight has no task, and the caller must start one.
-    pub(super) fn join(&self, subject: Subject, mut waiter: Waiter) -> (Arc<Flight>, bool) {
+    /// Gives the key's flight, and the caller's number in it. The flight stays listed, and so
+    /// hears of changes, until the caller [`vacate`](Self::vacate)s its seat.
+    pub(super) fn board(&self, subject: Subject) -> (Arc<Flight>, u64) {
         let mut shard = self.shard(subject.hash);
         let entry = shard.entry(subject.hash, |f| is_for(f, &subject), |flight| flight.hash);
         let new = || Arc::new(Flight { subject, state: Mutex::default(), woken: Notify::new() });
         let flight = entry.or_insert_with(new).get().clone();
         let mut state = flight.state.lock();
-        let (is_idle, peeks) = (!std::mem::replace(&mut state.reading, true), waiter.peeks());
-        waiter.ticket = state.tickets;
-        state.tickets += 1;
-        state.waiters.push(waiter);
-        // One who only peeks mustn't be kept waiting for another's lease.
-        if peeks && !is_idle {
-            flight.wake(state)
-        } else {
-            drop(state)
-        }
-        (flight, is_idle)
+        let ticket = state.tickets;
+        (state.tickets, state.seated) = (ticket + 1, state.seated + 1);
+        drop(state);
+        (flight, ticket)
+    }
+
+    pub(super) fn vacate(&self, flight: &Flight) {
+        self.update(flight, |state| state.seated -= 1);
     }
 
     /// Gives true, and the flight has no task any more, if nobody is waiting.
@@ -358,7 +371,7 @@ impl Flights {
         let mut state = flight.state.lock();
         let result = change(&mut state);
         if !state.reading
-            && state.beside == 0
+            && state.beside + state.seated == 0
             && let Ok(listed) = shard.find_entry(flight.hash, |f| std::ptr::eq(&**f, flight))
         {
             listed.remove();

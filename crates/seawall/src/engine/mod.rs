@@ -1,10 +1,12 @@
 //! The path of a read that the local tier can't answer. Nothing here knows a cache's types.
 //!
-//! A caller joins its key's [`flight`]. The flight's one task [`read`]s the store, and serves
-//! what it finds, waits for another's lease, or takes the [`lease`] and runs a [`load`].
+//! A caller who can't [`fetch`] its answer in one [`look`] at the store waits in its key's
+//! [`flight`]. The flight's one task [`read`]s the store, and serves what it finds, waits for
+//! another's lease, or takes the [`lease`] and runs a [`load`].
 
 mod application;
 mod explain;
+mod fetch;
 mod flight;
 mod lease;
 mod load;
@@ -15,11 +17,9 @@ mod spread;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::sleep;
-use tracing::Instrument;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::application::{Lease, LeaseToken};
@@ -33,11 +33,11 @@ use crate::entry::Label;
 use crate::filter::Filter;
 use crate::key::{Naming, Spelling};
 use crate::local::{Bases, LocalCopy, Value};
-use crate::origin::{Origin, Priority};
+use crate::origin::Origin;
 use crate::policy::Policy;
 use crate::recent::Recent;
 use crate::stats::Counters;
-use crate::store::CALL_TIMEOUT;
+
 use crate::{BoxError, Error};
 
 const MOST_TAGS: usize = 64;
@@ -64,7 +64,7 @@ pub(crate) struct Engine {
 #[derive(Default)]
 pub(crate) struct Notes {
     bases: Bases,
-    /// Flights whose task is running.
+    /// First looks, and flights whose task is running: reads that may soon need a load.
     reading: AtomicUsize,
     /// Leases that applications hold.
     lent: AtomicUsize,
@@ -107,44 +107,6 @@ impl Engine {
         }
         let label = Label { version: self.version, tags: names as u32 };
         Ok(Subject { cache: self.id, hash, key, tags: all, label, probe: false })
-    }
-
-    /// Joins the key's flight, and waits for its answer.
-    pub async fn fetch(
-        self: &Arc<Self>,
-        subject: Subject,
-        job: Job,
-        priority: Priority,
-        wait: Duration,
-    ) -> Result<Served, Error> {
-        let nested = load::Running::current();
-        let priority = if nested.is_some() { Priority::Nested } else { priority };
-        let now = self.site.now();
-        let wants_lease = matches!(job, Job::Lease);
-        let (waiter, answer) = flight::Waiter::new(job, priority, now, now + wait);
-        let (flight, is_idle) = self.site.process.flights.join(subject, waiter);
-        if is_idle {
-            tokio::spawn(self.clone().fly(flight.clone()).in_current_span());
-        }
-        let expiry = async {
-            sleep(wait).await;
-            // However short the wait, a caller gets a lease that is free: a look and a write.
-            while wants_lease && !flight.awaits_a_load() && self.site.now() < now + 2 * CALL_TIMEOUT
-            {
-                sleep(Duration::from_millis(1)).await;
-            }
-        };
-        let answer = async {
-            tokio::select! {
-                biased;
-                answer = answer => answer.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
-                () = expiry => Box::pin(self.fall_back(&flight, Error::WaitTimedOut)).await,
-            }
-        };
-        match nested {
-            None => answer.await,
-            Some(running) => Box::pin(running.wait_for(&flight, answer)).await,
-        }
     }
 
     /// The key as it appears in events.

@@ -1,7 +1,7 @@
 //! A flight's task: it looks at the store and acts on what it finds, until nobody is waiting.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
 use super::flight::{Flight, Mark, Served, Source, Waiter};
@@ -15,7 +15,7 @@ use crate::entry::{Content, State};
 use crate::local::{LocalCopy, Value};
 use crate::policy::{Serving, Step};
 use crate::stats::Count;
-use crate::store::Watch;
+use crate::store::{StoreError, Watch};
 use crate::tags::Token;
 
 /// After waiting out this many leases, a process loads for itself, so that it can't starve.
@@ -26,7 +26,6 @@ const SLOWEST_POLL: Duration = Duration::from_millis(100);
 /// What the callers who are still waiting have been through.
 #[derive(Default)]
 pub(super) struct History {
-    earlier: Earlier,
     /// The stamps of the leases that they have waited for.
     leases: Vec<u64>,
     polls: u32,
@@ -48,37 +47,42 @@ pub(super) struct Outcome<'a> {
     pub source: Source,
 }
 
-/// Frees a flight whose task panics, or is dropped with its runtime.
-struct Flying<'a> {
-    engine: &'a Engine,
-    flight: Option<&'a Flight>,
-}
-
-impl Drop for Flying<'_> {
-    fn drop(&mut self) {
-        self.engine.notes.reading.fetch_sub(1, Relaxed);
-        if let Some(flight) = self.flight {
-            self.engine.site.process.flights.crash(flight);
-        }
-    }
+/// One look at the store, and the mark before it.
+pub(super) struct Looked {
+    pub mark: Mark,
+    pub sighting: Result<Sighting, StoreError>,
+    pub earlier: Earlier,
 }
 
 impl Engine {
-    pub(super) async fn fly(self: Arc<Self>, flight: Arc<Flight>) {
-        self.notes.reading.fetch_add(1, Relaxed);
-        let mut flying = Flying { engine: &self, flight: Some(&flight) };
-        let mut history = History::default();
-        while !self.site.process.flights.land(&flight) {
-            if !(self.is_spread(&flight) && Box::pin(self.read_spread(&flight)).await) {
-                self.round(&flight, &mut history).await;
-            }
+    /// `first` is the look that the first caller has had.
+    pub(super) async fn fly(
+        self: &Arc<Self>,
+        flight: &Arc<Flight>,
+        mut first: Option<Box<Looked>>,
+    ) {
+        let (mut history, mut earlier) = (History::default(), Earlier::default());
+        while !self.site.process.flights.land(flight) {
+            let (mark, sighting) = if let Some(first) = first.take() {
+                earlier = first.earlier;
+                (first.mark, first.sighting)
+            } else if self.is_spread(flight) && Box::pin(self.read_spread(flight)).await {
+                continue;
+            } else {
+                (flight.mark(self.site.now()), self.look(flight, &flight.key, &mut earlier).await)
+            };
+            self.act(flight, mark, sighting, &mut history).await;
         }
-        flying.flight = None;
     }
 
-    async fn round(self: &Arc<Self>, flight: &Arc<Flight>, history: &mut History) {
-        let mark = flight.mark(self.site.now());
-        let mut sighting = match self.look(flight, &flight.key, &mut history.earlier).await {
+    async fn act(
+        self: &Arc<Self>,
+        flight: &Arc<Flight>,
+        mark: Mark,
+        sighting: Result<Sighting, StoreError>,
+        history: &mut History,
+    ) {
+        let mut sighting = match sighting {
             Ok(sighting) => sighting,
             Err(error) => {
                 self.site.note(&error);
@@ -117,7 +121,7 @@ impl Engine {
                 }
             }
         }
-        *history = History { earlier: history.earlier, ..History::default() };
+        *history = History::default();
     }
 
     fn serve_stored(

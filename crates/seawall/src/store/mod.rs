@@ -20,6 +20,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
@@ -87,15 +88,14 @@ pub struct Record {
 #[derive(Clone, Debug)]
 pub struct Version {
     /// The record's first [`STAMP_LEN`] bytes, or all of a shorter one.
-    pub stamp: Bytes,
+    pub stamp: ArrayVec<u8, STAMP_LEN>,
     /// The store's own note, such as a CAS number.
     pub hint: Option<(u64, u64)>,
 }
 
 impl Version {
     pub fn of(record: &[u8], hint: Option<(u64, u64)>) -> Self {
-        let stamp = Bytes::copy_from_slice(&record[..record.len().min(STAMP_LEN)]);
-        Self { stamp, hint }
+        Self { stamp: record.iter().copied().take(STAMP_LEN).collect(), hint }
     }
 }
 

@@ -102,7 +102,7 @@ async fn one_of_many_racing_swaps_wins((ours, theirs): Pair) {
         }
         let mut winners: Vec<_> = join_all(swaps).await.into_iter().flatten().collect();
         assert_eq!(winners.len(), 1);
-        assert_eq!(ours.bytes("race").await.unwrap(), winners[0].stamp);
+        assert_eq!(ours.bytes("race").await.unwrap(), winners[0].stamp[..]);
         expected = winners.pop();
     }
 }
