@@ -1,4 +1,4 @@
-//! Mixed load on keys that never repeat. Whatever is kept for a key and never let go shows as growth.
+//! Mixed load on keys that never repeat. Whatever is kept for good shows as growth.
 
 use std::ops::Range;
 use std::path::Path;
@@ -15,7 +15,7 @@ const MIB: usize = 1 << 20;
 const SHORT_RUN: Duration = Duration::from_secs(3);
 /// Tags' tokens outlive their entries, and the first half of a run must see some expire.
 const PLATEAU_SHOWS_AFTER: Duration = Duration::from_secs(600);
-/// However slow the machine is, a short run goes on until the local tier has been filled this often.
+/// On a slow machine, a short run goes on until it has filled the local tier this often.
 const FILLS: usize = 3;
 /// The least that the local tier charges for a copy beside its value.
 const COPY_OVERHEAD: usize = 160;
