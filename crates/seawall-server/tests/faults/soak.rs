@@ -13,7 +13,7 @@ use crate::support::{binary, connect, is_unoptimized, long_run, ms, stats};
 
 const MIB: usize = 1 << 20;
 const SHORT_RUN: Duration = Duration::from_secs(3);
-/// Tags' tokens outlive their entries, and the first half of a run must see some expire.
+/// By half of this, the local tier is full and entries are expiring.
 const PLATEAU_SHOWS_AFTER: Duration = Duration::from_secs(600);
 /// On a slow machine, a short run goes on until it has filled the local tier this often.
 const FILLS: usize = 3;
@@ -21,6 +21,8 @@ const FILLS: usize = 3;
 const COPY_OVERHEAD: usize = 160;
 /// What a release build holds before its first request, rounded up.
 const IDLE_RELEASE: usize = 15_000_000;
+/// The server's default, in seconds.
+const ABSENT_TTL: u64 = 30;
 
 struct Shape {
     value_len: usize,
@@ -130,6 +132,7 @@ async fn soak(shape: Shape) {
     let mut pace = interval(shape.round_every);
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (started, mut ids, mut samples) = (Instant::now(), 0, Vec::new());
+    let mut rounds = Vec::new();
     let mut lasting = connect(&server.url()).await.unwrap();
     while started.elapsed() < length || ids < least_ids as u64 {
         // One connection lasts for the whole run, and the others for a round each.
@@ -140,8 +143,12 @@ async fn soak(shape: Shape) {
             send_round(&mut passing, middle..end, shape.value_len),
         );
         ids = end;
+        rounds.push(Instant::now());
         if started.elapsed().as_secs() >= samples.len() as u64 {
-            samples.push(sample(&server, &store).await);
+            let most = most_keys(&shape, &rounds);
+            let now = sample(&server, &store).await;
+            assert!(now.store_keys <= most, "the recent load explains {most} keys: {now:?}");
+            samples.push(now);
         }
         if started.elapsed() < length {
             pace.tick().await;
@@ -163,17 +170,32 @@ async fn soak(shape: Shape) {
     assert_eq!(counts[1], counts[3], "some keys never expire: {keyspace}");
 }
 
+/// The store's keys follow the rate of the load, which a busy machine varies. So they are held
+/// to what the latest `rounds` can have left, which doesn't depend on the length of the run.
+fn most_keys(shape: &Shape, rounds: &[Instant]) -> usize {
+    let ids_within = |seconds| {
+        let recent = rounds.iter().rev().take_while(|ended| ended.elapsed().as_secs() <= seconds);
+        recent.count() * shape.ids_in_a_round as usize
+    };
+    let life = shape.ttl + 10;
+    let entries = 2 * ids_within(life) + 2 * ids_within(ABSENT_TTL + 10);
+    let tokens = ids_within(2 * life);
+    // The filter's log keeps a segment for hours, for each 512 invalidations.
+    let segments = ids_within(u64::MAX) / 16 / 512;
+    entries + tokens + segments + 20
+}
+
 fn check_growth(shape: &Shape, idle: &Sample, samples: &[Sample], must_level_off: bool) {
     type Measure = fn(&Sample) -> usize;
     let peak = |samples: &[Sample], measure: Measure| samples.iter().map(measure).max().unwrap();
     // Each with what it may vary by, beyond a tenth. Steady growth would double it.
-    let measures: [(&str, Measure, usize); 4] = [
+    let measures: [(&str, Measure, usize); 3] = [
         ("resident bytes", |it| it.resident_bytes, 4 * shape.value_len),
         ("tasks", |it| it.tasks, 16),
         ("connections", |it| it.connections, 2),
-        ("keys in the store", |it| it.store_keys, 50),
     ];
-    for (name, measure, _) in measures {
+    let keys: (_, Measure, _) = ("keys in the store", |it| it.store_keys, 0);
+    for (name, measure, _) in measures.into_iter().chain([keys]) {
         let tenths = samples.chunks(samples.len().div_ceil(10)).map(|part| peak(part, measure));
         println!("  {name}, the peak of each part of the run: {:?}", Vec::from_iter(tenths));
     }
