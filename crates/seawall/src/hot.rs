@@ -1,5 +1,6 @@
 //! Finds the most read keys, from a sample that thins as traffic grows.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -7,11 +8,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::clock::Time;
+use crate::key::MAX_KEY_LEN;
 
 const WINDOW: Duration = Duration::from_secs(10);
 /// After this many samples, sampling becomes four times as thin.
 const SAMPLES_PER_STEP: u64 = 1 << 16;
 const TRACKED: usize = 4096;
+const NAMES_LEN: usize = 256 << 10;
 const REPORTED: usize = 100;
 /// The reads, within the last two windows, that make a key worth spreading.
 const HOT: u64 = 100;
@@ -41,34 +44,85 @@ struct Windows {
     thinning: u32,
 }
 
-#[derive(Default)]
+/// All its memory is reserved at the start, so that a sampled hit allocates nothing.
 struct Window {
     keys: HashMap<u64, Tally>,
+    names: String,
     reads: u64,
     samples: u64,
+    spare_names: String,
+    spare_reads: Vec<u64>,
 }
 
 #[derive(Default)]
 struct Tally {
     reads: u64,
-    /// Named at its second sample, so that keys read once cost no allocation.
-    name: Option<String>,
+    /// Where it is in `names`. Keys that are sampled only once aren't named.
+    name: Range<u32>,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self {
+            // With this much room, the table clears its deleted places without growing.
+            keys: HashMap::with_capacity_and_hasher(3 * TRACKED, Default::default()),
+            names: String::with_capacity(NAMES_LEN),
+            reads: 0,
+            samples: 0,
+            spare_names: String::with_capacity(NAMES_LEN),
+            spare_reads: Vec::with_capacity(TRACKED),
+        }
+    }
+}
+
+impl Tally {
+    fn name<'a>(&self, names: &'a str) -> &'a str {
+        &names[self.name.start as usize..self.name.end as usize]
+    }
+
+    fn set_name(&mut self, names: &mut String, write: impl FnOnce(&mut String)) {
+        let start = names.len() as u32;
+        write(names);
+        self.name = start..names.len() as u32;
+    }
 }
 
 impl Window {
-    fn add(&mut self, hash: u64, weight: u64, name: impl FnOnce() -> String) {
-        if self.keys.len() >= TRACKED {
-            let mut reads: Vec<_> = self.keys.values().map(|tally| tally.reads).collect();
-            let median = *reads.select_nth_unstable(TRACKED / 2).1;
-            self.keys.retain(|_, tally| tally.reads > median);
+    fn add(&mut self, hash: u64, weight: u64, name: impl FnOnce(&mut String)) {
+        while self.keys.len() >= TRACKED || self.names.len() > NAMES_LEN - 2 * MAX_KEY_LEN {
+            self.drop_the_colder_half();
         }
         let tally = self.keys.entry(hash).or_default();
-        if tally.reads > 0 {
-            tally.name.get_or_insert_with(name);
+        if tally.reads > 0 && tally.name.is_empty() {
+            tally.set_name(&mut self.names, name);
         }
         tally.reads += weight;
         self.reads += weight;
         self.samples += 1;
+    }
+
+    fn drop_the_colder_half(&mut self) {
+        self.spare_reads.clear();
+        self.spare_reads.extend(self.keys.values().map(|tally| tally.reads));
+        let median = *self.spare_reads.select_nth_unstable(self.keys.len() / 2).1;
+        self.keys.retain(|_, tally| tally.reads > median);
+        std::mem::swap(&mut self.names, &mut self.spare_names);
+        self.names.clear();
+        for tally in self.keys.values_mut() {
+            let name = tally.name(&self.spare_names);
+            tally.set_name(&mut self.names, |names| names.push_str(name));
+        }
+    }
+
+    fn clear(&mut self) {
+        self.keys.clear();
+        self.names.clear();
+        (self.reads, self.samples) = (0, 0);
+    }
+
+    fn named(&self) -> impl Iterator<Item = (u64, &str)> {
+        let keys = self.keys.iter().map(|(&hash, tally)| (hash, tally.name(&self.names)));
+        keys.filter(|(_, name)| !name.is_empty())
     }
 
     fn reads_of(&self, hash: u64) -> u64 {
@@ -80,11 +134,13 @@ impl Windows {
     fn advance(&mut self, now: Time) {
         let age = now - self.began;
         if age >= WINDOW {
-            let ended = std::mem::take(&mut self.current);
-            (self.previous, self.began) = match age < 2 * WINDOW {
-                true => (ended, self.began + WINDOW),
-                false => (Window::default(), now),
-            };
+            std::mem::swap(&mut self.current, &mut self.previous);
+            self.current.clear();
+            self.began = self.began + WINDOW;
+            if age >= 2 * WINDOW {
+                self.previous.clear();
+                self.began = now;
+            }
             self.thinning = (self.previous.reads / SAMPLES_PER_STEP).max(1).ilog2();
         }
     }
@@ -101,7 +157,7 @@ impl HotKeys {
 
     /// `number` counts the calling thread's reads.
     #[inline]
-    pub fn observe(&self, number: u64, hash: u64, now: Time, name: impl FnOnce() -> String) {
+    pub fn observe(&self, number: u64, hash: u64, now: Time, name: impl FnOnce(&mut String)) {
         // The golden ratio picks evenly, without falling into step with a cycle of keys.
         if number.wrapping_mul(0x9E37_79B9_7F4A_7C15) <= self.threshold.load(Relaxed) {
             self.sample(hash, now, name);
@@ -109,7 +165,7 @@ impl HotKeys {
     }
 
     #[cold]
-    fn sample(&self, hash: u64, now: Time, name: impl FnOnce() -> String) {
+    fn sample(&self, hash: u64, now: Time, name: impl FnOnce(&mut String)) {
         // A read never waits for statistics.
         let Some(mut windows) = self.windows.try_lock() else { return };
         windows.advance(now);
@@ -143,13 +199,13 @@ impl HotKeys {
         self.inspect(now, |windows| {
             let earlier = if windows.previous.reads > 0 { WINDOW } else { Duration::ZERO };
             let seconds = (now - windows.began + earlier).as_secs_f64().max(1.0);
-            let mut keys: Vec<_> = (windows.current.keys.iter().chain(&windows.previous.keys))
-                .filter_map(|(&hash, tally)| Some((windows.reads_of(hash), tally.name.as_ref()?)))
+            let mut keys: Vec<_> = (windows.current.named().chain(windows.previous.named()))
+                .map(|(hash, name)| (windows.reads_of(hash), name))
                 .collect();
             keys.sort_unstable_by(|a, b| b.cmp(a));
             keys.dedup();
-            let rate = |(reads, key): (u64, &String)| HotKey {
-                key: key.clone(),
+            let rate = |(reads, key): (u64, &str)| HotKey {
+                key: key.to_owned(),
                 reads_per_second: reads as f64 / seconds,
             };
             keys.into_iter().take(REPORTED).map(rate).collect()

@@ -288,8 +288,8 @@ impl Naming {
     }
 
     /// The key as clients and operators write it.
-    pub fn display(&self, key: Spelling<'_>) -> String {
-        format!("{}{key}", self.space.strip(&self.prefix))
+    pub fn display(&self, key: Spelling<'_>, out: &mut String) {
+        let _ = write!(out, "{}{key}", self.space.strip(&self.prefix));
     }
 }
 

@@ -1,12 +1,11 @@
 //! Counters that threads can bump without sharing a cache line.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 
-const STRIPES: usize = 32;
 const LATENCY_BOUNDS_MS: [u64; 13] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000];
 
 macro_rules! counters {
@@ -100,18 +99,8 @@ struct Stripe([AtomicU64; COUNTERS]);
 
 #[derive(Default)]
 pub(crate) struct Counters {
-    stripes: [Stripe; STRIPES],
+    stripes: ThreadLocal<Stripe>,
     latency: Mutex<Histogram>,
-}
-
-#[inline]
-fn stripe_of_this_thread() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(1);
-    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
-    if NUMBER.get() == 0 {
-        NUMBER.set(THREADS.fetch_add(1, Relaxed));
-    }
-    NUMBER.get() % STRIPES
 }
 
 impl Counters {
@@ -123,7 +112,11 @@ impl Counters {
 
     #[inline]
     pub fn add(&self, counter: Count, amount: u64) -> u64 {
-        self.stripes[stripe_of_this_thread()].0[counter as usize].fetch_add(amount, Relaxed)
+        // Only this thread writes it, so it needs no locked instruction.
+        let count = &self.stripes.get_or_default().0[counter as usize];
+        let before = count.load(Relaxed);
+        count.store(before + amount, Relaxed);
+        before
     }
 
     pub fn origin_call(&self, took: Duration) {

@@ -226,7 +226,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         engine
             .site
             .hot
-            .observe(engine.counters.count(read), hash, now, || engine.naming.display(key));
+            .observe(engine.counters.count(read), hash, now, |out| engine.naming.display(key, out));
     }
 
     #[inline]

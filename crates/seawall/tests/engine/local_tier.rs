@@ -9,19 +9,16 @@ fn small_wall() -> Seawall {
 #[tokio::test(start_paused = true)]
 async fn a_local_hit_allocates_nothing() {
     let wall = Seawall::in_process();
-    let numbers = Table::of(1, ms(0)).cache(&wall).tags(|_| vec!["all".into()]).build().unwrap();
+    let numbers = Table::of(5000, ms(0)).cache(&wall).tags(|_| vec!["all".into()]).build().unwrap();
     let load = |_| async { Ok::<_, BoxError>(Some(1)) };
     let pairs = wall.cache::<(u32, String), u8>("pair").ttl(MINUTE).loader(load).build().unwrap();
     let pair = (7, "a:b".repeat(500));
-    // The second read of a key gives it a name among the hot keys.
-    for _ in 0..2 {
-        numbers.get(&0).await.unwrap();
-        pairs.get(&pair).await.unwrap();
-    }
+    get_all(&numbers, 0..5000).await;
+    pairs.get(&pair).await.unwrap();
     let counted = allocation_counter::measure(|| {
         use futures_util::FutureExt;
-        for _ in 0..1000 {
-            assert!(numbers.get(&0).now_or_never().unwrap().unwrap().is_some());
+        for id in (0..5000).flat_map(|id| [id, id]) {
+            assert!(numbers.get(&id).now_or_never().unwrap().unwrap().is_some());
             assert!(pairs.inspect(&pair, |value| value.is_some()).now_or_never().unwrap().unwrap());
         }
     });

@@ -18,6 +18,8 @@ use crate::{BoxError, Error};
 const GATHER: Duration = Duration::from_millis(2);
 /// How long misses go on gathering while earlier batches run.
 const GATHER_WHILE_BUSY: Duration = Duration::from_millis(20);
+/// A batch of this many, with half of the reads under way, goes even while others run.
+const PLENTY: usize = 64;
 const MOST_GATHERED: usize = 100_000;
 
 /// Gives one result for each key, in their order.
@@ -28,7 +30,7 @@ pub(crate) struct Batcher<K> {
     load: BatchLoader<K>,
     max_batch: usize,
     state: Mutex<State<K>>,
-    /// A batch is full, or one has ended.
+    /// There is no need to gather more, or a batch has ended.
     changed: Notify,
 }
 
@@ -36,8 +38,9 @@ struct State<K> {
     gathered: Vec<Member<K>>,
     collecting: bool,
     running: usize,
-    /// Until then, the last batch suggests that a miss won't stay alone.
-    crowded_until: Option<Instant>,
+    /// How many keys were wanted when the last batch ended, and when that was. Callers who
+    /// miss once tend to come straight back, so the next batch waits a moment for as many.
+    crowd: Option<(usize, Instant)>,
 }
 
 struct Member<K> {
@@ -53,8 +56,7 @@ fn refuse<K>(members: impl IntoIterator<Item = Member<K>>, error: &Error) {
 
 impl<K: Clone + Send + 'static> Batcher<K> {
     pub fn new(load: BatchLoader<K>, max_batch: usize) -> Self {
-        let state =
-            State { gathered: Vec::new(), collecting: false, running: 0, crowded_until: None };
+        let state = State { gathered: Vec::new(), collecting: false, running: 0, crowd: None };
         Self { load, max_batch, state: Mutex::new(state), changed: Notify::new() }
     }
 
@@ -70,9 +72,9 @@ impl<K: Clone + Send + 'static> Batcher<K> {
             if !std::mem::replace(&mut state.collecting, true) {
                 tokio::spawn(self.clone().collect(errand.engine.clone()).in_current_span());
             }
-            let deadline = Instant::now() + errand.patience;
-            state.gathered.push(Member { key, errand, deadline, reply });
-            if state.gathered.len() == self.max_batch {
+            let (now, engine) = (Instant::now(), errand.engine.clone());
+            state.gathered.push(Member { key, deadline: now + errand.patience, errand, reply });
+            if self.gather_until(&state, &engine, now).is_none() {
                 self.changed.notify_one();
             }
         }
@@ -101,7 +103,7 @@ impl<K: Clone + Send + 'static> Batcher<K> {
             if size > 0 {
                 let batch = state.gathered.drain(..size).collect();
                 state.running += 1;
-                state.crowded_until = (size > 1).then(|| now + GATHER_WHILE_BUSY);
+
                 tokio::spawn(self.clone().run(engine.clone(), batch, turn).in_current_span());
             }
         }
@@ -122,22 +124,27 @@ impl<K: Clone + Send + 'static> Batcher<K> {
     async fn gather(&self, engine: &Engine) {
         let began = Instant::now();
         loop {
-            let until = {
-                let state = self.state.lock();
-                let others = engine.notes.reading.load(Relaxed) > state.gathered.len()
-                    || state.gathered.len() > 1
-                    || state.crowded_until.is_some_and(|until| began < until);
-                match state.running {
-                    _ if state.gathered.len() >= self.max_batch => return,
-                    0 if others => began + GATHER,
-                    0 => return,
-                    _ => began + GATHER_WHILE_BUSY,
-                }
-            };
+            let Some(until) = self.gather_until(&self.state.lock(), engine, began) else { return };
             if Instant::now() >= until || timeout_at(until, self.changed.notified()).await.is_err()
             {
                 return;
             }
+        }
+    }
+
+    /// Gives `None` if there is nothing to gain by waiting for more keys.
+    fn gather_until(&self, state: &State<K>, engine: &Engine, began: Instant) -> Option<Instant> {
+        let (gathered, reading) = (state.gathered.len(), engine.notes.reading.load(Relaxed));
+        let crowd = state.crowd.filter(|&(_, left)| began < left + GATHER_WHILE_BUSY);
+        let all_here = reading <= gathered && gathered >= crowd.map_or(1, |(size, _)| size);
+        if gathered >= self.max_batch || gathered >= PLENTY.max(reading / 2) {
+            None
+        } else if state.running > 0 {
+            Some(began + GATHER_WHILE_BUSY)
+        } else if all_here && (gathered == 1 || crowd.is_some_and(|(size, _)| size > 1)) {
+            None
+        } else {
+            Some(crowd.map_or(began, |(_, left)| left.max(began)) + GATHER)
         }
     }
 
@@ -148,6 +155,7 @@ impl<K: Clone + Send + 'static> Batcher<K> {
         batch: Vec<Member<K>>,
         turn: (Permit, Pass),
     ) {
+        let size = batch.len();
         let (mut batches, mut first_turn) = (vec![batch], Some(turn));
         while let Some(mut batch) = batches.pop() {
             let turn = match first_turn.take() {
@@ -178,7 +186,9 @@ impl<K: Clone + Send + 'static> Batcher<K> {
                 Err(failed) => refuse(batch, &failed.error),
             }
         }
-        self.state.lock().running -= 1;
+        let mut state = self.state.lock();
+        state.running -= 1;
+        state.crowd = Some((size + state.gathered.len(), Instant::now()));
         self.changed.notify_one();
     }
 }

@@ -235,7 +235,7 @@ impl Engine {
         }
         match checked {
             Ok((value, fetched, began)) => {
-                let accepted = self.publish(flight, claim, fetched, value, began).await;
+                let accepted = Box::pin(self.publish(flight, claim, fetched, value, began)).await;
                 Ended { accepted, error: None }
             }
             Err(error) => {
