@@ -9,6 +9,8 @@ use tokio::sync::broadcast;
 
 use crate::clock::Clock;
 use crate::engine::{Process, Site};
+use crate::policy::{LEASE, RENEW_EVERY};
+use crate::record::ttl_covering;
 use crate::redlock::{Deaf, Redlock};
 use crate::store::memory::MemoryStore;
 use crate::store::{self, Context, Store, StoreStatus};
@@ -38,6 +40,10 @@ pub struct SeawallBuilder {
 pub struct Status {
     /// The store.
     pub store: StoreStatus,
+    /// The longest that a local copy is trusted without word from the store.
+    pub max_lag: Duration,
+    /// The longest that a key waits for a loading process that has died.
+    pub takeover: Duration,
     /// Invalidations that have failed, and are being retried.
     pub pending_invalidations: usize,
     /// Keys in the local tier.
@@ -89,8 +95,11 @@ impl Seawall {
     pub fn status(&self) -> Status {
         let (local_entries, local_bytes) = self.site.process.local.usage();
         let pending_invalidations = self.site.process.backlog.pending();
+        let tick = self.site.store.tick();
         Status {
             store: self.site.store.status(),
+            max_lag: self.site.context.max_lag,
+            takeover: ttl_covering(LEASE, tick) + tick.max(RENEW_EVERY),
             pending_invalidations,
             local_entries,
             local_bytes,

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use seawall::Status;
 
 use crate::config::{Config, Lookup, StoreSettings};
 use crate::routes::Routes;
@@ -35,7 +36,7 @@ pub async fn run(path: &Path) -> Result<()> {
 /// The store's kind, and what it can promise.
 async fn check_store(settings: &StoreSettings) -> Result<String> {
     let wall = settings.connect().await?;
-    let store = wall.status().store;
+    let Status { store, max_lag, takeover, .. } = wall.status();
     let _ = wall.shutdown().await;
     if store.nodes_up < store.nodes.max(1) {
         let (up, nodes) = (store.nodes_up, store.nodes.max(1));
@@ -43,13 +44,11 @@ async fn check_store(settings: &StoreSettings) -> Result<String> {
             format!("{up} of its {nodes} nodes answer; check its address, and that it is running");
         return Err(settings.place.error("store", problem).into());
     }
-    let max_lag = settings.max_lag.map_or("2s".to_owned(), |max_lag| format!("{max_lag:?}"));
-    let takeover =
-        if store.kind.eq_ignore_ascii_case("memcached") { "within 4s" } else { "within 2s" };
+    let takeover = &*format!("within {takeover:?}");
     let (woken, takeover, lag) = match (&settings.store, store.pushes) {
         (None, _) => ("at once", "none, as no other process shares this store", "none".to_owned()),
-        (Some(_), true) => ("by push", takeover, format!("milliseconds, and at most {max_lag}")),
-        (Some(_), false) => ("by polling", takeover, format!("up to {max_lag}")),
+        (Some(_), true) => ("by push", takeover, format!("milliseconds, and at most {max_lag:?}")),
+        (Some(_), false) => ("by polling", takeover, format!("up to {max_lag:?}")),
     };
     let lines = [
         store.kind.to_owned(),

@@ -74,6 +74,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn format_1_keeps_its_hashes_and_bits() {
+        let keys = crate::key::Keyspace::new("sw");
+        assert_eq!(keys.fleet_hash("sw:product:a:b"), 0x548c_4174_3aaa_f171);
+        let bloom = Bloom::of_words(16, 0);
+        bloom.insert(keys.fleet_hash("sw:product:42"));
+        let is_set =
+            |bit: &usize| bloom.words[bit / 64].load(Ordering::Relaxed) >> (bit % 64) & 1 == 1;
+        assert!((0..1024).filter(is_set).eq([49, 211, 336, 373, 498, 623, 660, 785, 911, 947]));
+    }
+
+    #[test]
     fn a_full_filter_has_every_key_and_about_one_false_positive_in_a_thousand() {
         let (bloom, hash) = (Bloom::for_keys(40_000), |key: u64| xxh3_64(&key.to_le_bytes()));
         (0..50_000).for_each(|key| bloom.insert(hash(key)));
