@@ -77,7 +77,7 @@ mod tests {
     fn format_1_keeps_its_hashes_and_bits() {
         let keys = crate::key::Keyspace::new("sw");
         assert_eq!(keys.fleet_hash("sw:product:a:b"), 0x548c_4174_3aaa_f171);
-        let bloom = Bloom::of_words(16, 0);
+        let bloom = Bloom::of_words(vec![0; 16], 0);
         bloom.insert(keys.fleet_hash("sw:product:42"));
         let is_set =
             |bit: &usize| bloom.words[bit / 64].load(Ordering::Relaxed) >> (bit % 64) & 1 == 1;

@@ -12,8 +12,9 @@ use super::log::LIFE;
 use super::shared::{Manifest, Shelf};
 use crate::key::Keyspace;
 use crate::record;
+use crate::redlock::Deaf;
 use crate::store::memory::MemoryStore;
-use crate::store::{Clock, Context, Listener, Store, StoreError};
+use crate::store::{Clock, Context, Store, StoreError};
 
 const MANIFEST: &str = "manifest";
 const PART: &str = "manifest:1:0";
@@ -23,15 +24,6 @@ const KEYS: [u64; 3] = [20, 532, 540];
 /// Where a log's head has its chained hash, and where a segment has the one before its own.
 const HEAD_CHAIN: usize = 28;
 const SEGMENT_CHAIN: usize = 16;
-
-struct Deaf;
-
-impl Listener for Deaf {
-    fn changed(&self, _: &[u8]) {}
-    fn flushed(&self) {}
-    fn lost(&self, _: usize, _: &StoreError) {}
-    fn restored(&self, _: usize) {}
-}
 
 fn done<T>(call: impl Future<Output = Result<T, StoreError>>) -> T {
     call.now_or_never().expect("the in-process store never waits").expect("nor fails")

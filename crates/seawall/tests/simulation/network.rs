@@ -256,7 +256,11 @@ impl Client {
         let (watch, key) = (session.watch().filter(|_| watch), key.to_owned());
         let watches = watch.is_some();
         let asking = session.connection.ask(move |node, wire| {
-            command(node, &key).inspect(|_| watches.then(|| node.watch(&key, wire)).unwrap_or(()))
+            let result = command(node, &key)?;
+            if watches {
+                node.watch(&key, wire);
+            }
+            Ok(result)
         });
         Ok((session.guard(asking).await?, watch))
     }

@@ -120,7 +120,7 @@ impl Node {
     pub fn roll_back(&mut self, lost: Duration) {
         self.watchers.clear();
         let kept = self.undo.partition_point(|(time, ..)| time.elapsed() >= lost);
-        for (_, key, old) in self.undo[kept..].to_vec().into_iter().rev() {
+        for (_, key, old) in Vec::from_iter(self.undo[kept..].iter().rev().cloned()) {
             self.set(&key, old);
         }
         // The replica is all there is now, so a second failover can't bring any of that back.
