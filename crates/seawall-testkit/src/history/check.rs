@@ -188,10 +188,12 @@ impl History {
     /// the origin's troubles are errors.
     fn check_read(&self, read: &Read, promises: &Promises) -> Verdict {
         // A write that the store applies late, or a paused reader, is late by the fault's length.
-        let held_up = |span: Range<Moment>| -> Duration {
+        let held_up = |span: Range<Moment>, only: Option<usize>| -> Duration {
             let faults = self.faults.iter().filter(|fault| overlap(&fault.during, &span));
-            let delays =
-                faults.filter(|it| matches!(it.kind, FaultKind::Process(_) | FaultKind::Store));
+            let delays = faults.filter(|it| match it.kind {
+                FaultKind::Process(process) => only.is_none_or(|only| only == process),
+                _ => it.kind == FaultKind::Store,
+            });
             delays
                 .map(|it| {
                     it.during.end.min(span.end).saturating_sub(it.during.start.max(span.start))
@@ -199,13 +201,15 @@ impl History {
                 .sum()
         };
         let Range { start, end } = read.during;
-        if end - start > promises.wait + 2 * CALL + promises.slack + held_up(start..end) {
+        if end - start
+            > promises.wait + 2 * CALL + promises.slack + held_up(start..end, Some(read.process))
+        {
             return Err(format!("promise 6: waited too long: {read:?}"));
         }
         match read.seen {
             Seen::Value { loaded: Some(loaded), .. } => {
                 let life = promises.ttl + promises.stale_while_refresh.max(promises.stale_if_error);
-                if start > loaded + life + promises.slack + held_up(loaded..start) {
+                if start > loaded + life + promises.slack + held_up(loaded..start, None) {
                     return Err(format!("promise 5: past its TTL: {read:?}"));
                 }
             }
