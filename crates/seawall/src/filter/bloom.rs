@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// With ten bits set for each key, this gives 0.1% false positives when full.
-const BITS_PER_KEY: f64 = 14.4;
-const PROBES: u64 = 10;
+/// This gives 0.1% false positives when full.
+const BITS_PER_KEY: f64 = 15.6;
+/// How many words a key touches, and so the fewest that a filter has.
+pub(super) const RUN: usize = 8;
 const LEAST_CAPACITY: u64 = 10_000;
 
 pub(super) struct Bloom {
@@ -40,25 +41,24 @@ impl Bloom {
         self.keys() as f64 * BITS_PER_KEY > (self.words.len() * 64) as f64
     }
 
+    /// One bit in each of a run of words, so that a key costs one trip to memory.
     #[inline]
     fn bits(&self, hash: u64) -> impl Iterator<Item = (&AtomicU64, u64)> {
-        let stride = hash.rotate_left(32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (0..PROBES).map(move |probe| {
-            let point = hash.wrapping_add(stride.wrapping_mul(probe));
-            let bit = ((u128::from(point) * (self.words.len() as u128 * 64)) >> 64) as usize;
-            (&self.words[bit / 64], 1 << (bit % 64))
-        })
+        let first = ((u128::from(hash) * (self.words.len() - RUN + 1) as u128) >> 64) as usize;
+        let picks = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 16;
+        let words = self.words[first..first + RUN].iter().enumerate();
+        words.map(move |(index, word)| (word, 1 << ((picks >> (6 * index)) % 64)))
     }
 
     #[inline]
     pub fn contains(&self, hash: u64) -> bool {
-        self.bits(hash).all(|(word, bit)| word.load(Ordering::Acquire) & bit != 0)
+        // No early exit: the processor couldn't predict it.
+        let unset = self.bits(hash).map(|(word, bit)| !word.load(Ordering::Acquire) & bit);
+        unset.fold(0, |all, unset| all | unset) == 0
     }
 
     pub fn insert(&self, hash: u64) {
-        // Plain reads first: the processor overlaps their cache misses, as it can't for writes.
-        let set = self.bits(hash).filter(|(word, bit)| word.load(Ordering::Acquire) & bit != 0);
-        if set.count() < PROBES as usize {
+        if !self.contains(hash) {
             for (word, bit) in self.bits(hash) {
                 word.fetch_or(bit, Ordering::AcqRel);
             }
@@ -81,7 +81,7 @@ mod tests {
         bloom.insert(keys.fleet_hash("sw:product:42"));
         let is_set =
             |bit: &usize| bloom.words[bit / 64].load(Ordering::Relaxed) >> (bit % 64) & 1 == 1;
-        assert!((0..1024).filter(is_set).eq([49, 211, 336, 373, 498, 623, 660, 785, 911, 947]));
+        assert!((0..1024).filter(is_set).eq([558, 612, 666, 723, 793, 856, 935, 1016]));
     }
 
     #[test]
@@ -90,7 +90,7 @@ mod tests {
         (0..50_000).for_each(|key| bloom.insert(hash(key)));
         assert!((0..50_000).all(|key| bloom.contains(hash(key))));
         let false_positives = (50_000..250_000).filter(|&key| bloom.contains(hash(key))).count();
-        assert!((150..250).contains(&false_positives), "{false_positives}");
+        assert!((100..220).contains(&false_positives), "{false_positives}");
         assert!(!bloom.is_overfull());
         (50_000..51_000).for_each(|key| bloom.insert(hash(key)));
         assert!(bloom.is_overfull());

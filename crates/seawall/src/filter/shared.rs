@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::bloom::Bloom;
+use super::bloom::{Bloom, RUN};
 use super::log::{LIFE, Position};
 use crate::record::{self, Kind};
 use crate::store::{Store, StoreError, Version};
@@ -38,7 +38,7 @@ impl Manifest {
         let mut field = || rest.try_get_u64_le().ok();
         let (keys, words, checksum) = (field()?, field()?, field()?);
         // Each key sets a bit, and the next build is sized by their number.
-        let is_possible = (1..=MOST_WORDS).contains(&words) && keys <= 64 * words;
+        let is_possible = (RUN as u64..=MOST_WORDS).contains(&words) && keys <= 64 * words;
         is_possible.then_some(Self { build, position, keys, words: words as usize, checksum })
     }
 }

@@ -178,3 +178,16 @@ async fn shutdown_releases_leases_and_sends_repeats() {
     assert!(!cache.explain(&0).await.unwrap().loading);
     assert_eq!(cache.explain(&1).await.unwrap().state, "missing");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_that_was_overtaken_stores_nothing() {
+    let table = Table::of(1, ms(1000));
+    let cache = table.plain();
+    let write = async {
+        sleep(ms(100)).await;
+        table.set(0, "new");
+        cache.invalidate(&0).await.unwrap();
+    };
+    tokio::join!(cache.warm(futures_util::stream::iter([0])), write);
+    assert_eq!(get(&cache, 0).await, some("new"));
+}

@@ -285,3 +285,49 @@ async fn the_filter_fails_open_when_any_part_of_it_is_lost_and_is_rebuilt() {
         assert!([first, later].iter().all(|it| it.cache.stats().filter_bytes.is_some()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_raced_a_push_is_not_kept() {
+    let shape = Shape { delay: 3, ..Shape::REDIS };
+    let (_world, [reader, writer]) = fleet(Scenario::plain(shape)).await;
+    for key in 0..100 {
+        writer.read(key).await.unwrap();
+        let (_, written) = tokio::join!(reader.read(key), writer.write(key, true, Way::Key));
+        written.unwrap();
+        sleep(ms(20)).await;
+        assert_eq!(reader.read(key).await.unwrap(), Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hot_copy_whose_fill_arrives_late_does_not_outlive_max_lag() {
+    let scenario = Scenario { local: false, spread: 2, ..Scenario::plain(Shape::REDIS) };
+    for stalls_after in 0..12 {
+        let (world, [filler, writer]) = fleet(scenario.clone()).await;
+        for process in [&filler, &writer] {
+            join_all((0..100).map(|_| process.read(0))).await;
+        }
+        spawn_read(&filler, 0);
+        sleep(ms(stalls_after)).await;
+        world.trouble(Between::process(filler.id), Trouble::Stall, ms(3000));
+        writer.write(0, true, Way::Key).await.unwrap();
+        sleep(ms(3010)).await;
+        for _ in 0..10 {
+            assert_eq!(writer.read(0).await.unwrap(), Some(1));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_inserted_during_the_filters_scan_is_in_every_filter() {
+    let scenario = Scenario { filter: true, keys: 20, ..Scenario::plain(Shape::REDIS) };
+    let world = World::new(scenario, |key| key < 18);
+    let processes = [0, 1].map(|id| world.start(id));
+    sleep(ms(300)).await;
+    processes[1].write(18, true, Way::Key).await.unwrap();
+    sleep(ms(2000)).await;
+    for process in processes {
+        let rejects = async |key| process.cache.explain(&key).await.unwrap().rejected_by_filter;
+        assert_eq!((rejects(18).await, rejects(19).await), (false, true));
+    }
+}
