@@ -198,25 +198,23 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         let engine = &*self.engine;
         key.spell(|key| {
             let (hash, now) = (engine.naming.hash(key), engine.site.context.clock.no_earlier());
-            let mut take = Some(take);
-            let local = engine.inspect_copy(hash, key, |copy| {
-                let take = take.take_if(|_| copy.holds_at(now))?;
-                let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
-                self.count(Count::LocalHit, hash, key, now);
-                self.count_kind(value.is_none(), stale);
-                Some(take(value, Source::Local, stale))
-            });
-            if local.is_some() {
-                if let Some(kept) = &self.typed.kept_warm {
-                    kept.note_read(hash, now);
-                }
-                return local;
+            if let Some((filter, _)) = &engine.filter
+                && filter.rejects_in_flood(now, || engine.naming.fleet_hash(key))
+            {
+                self.count(Count::Filtered, hash, key, now);
+                return Some(take(None, Source::Filter, false));
             }
-            let (filter, _) = engine.filter.as_ref()?;
-            let rejected =
-                filter.lacks(engine.naming.fleet_hash(key), now) && !filter.may_probe(now);
-            rejected.then(|| self.count(Count::Filtered, hash, key, now))?;
-            Some(take?(None, Source::Filter, false))
+            engine.inspect_copy(hash, key, |copy| {
+                copy.holds_at(now).then(|| {
+                    let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
+                    self.count(Count::LocalHit, hash, key, now);
+                    self.count_kind(value.is_none(), stale);
+                    if let Some(kept) = &self.typed.kept_warm {
+                        kept.note_read(hash, now);
+                    }
+                    take(value, Source::Local, stale)
+                })
+            })
         })
     }
 

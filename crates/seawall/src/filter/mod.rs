@@ -53,16 +53,19 @@ impl Filter {
             && self.bloom.load().as_ref().is_some_and(|bloom| !bloom.contains(hash))
     }
 
-    /// Whether the next key that the filter lacks may be checked at the origin.
+    /// Whether to turn a key away, with this second's probes used up. Otherwise, which is nearly
+    /// always, `hash` isn't even asked for.
     #[inline]
-    pub fn may_probe(&self, now: Time) -> bool {
-        let may = self.probes_left.load(Relaxed) > 0 || now >= self.probes_renew.get();
-        if !may && !self.flooded.load(Relaxed) {
+    pub fn rejects_in_flood(&self, now: Time, hash: impl FnOnce() -> u64) -> bool {
+        let spent = self.probes_left.load(Relaxed) == 0 && now < self.probes_renew.get();
+        let rejects = spent && self.lacks(hash(), now);
+        if rejects && !self.flooded.load(Relaxed) {
             self.flooded.store(true, Relaxed);
         }
-        may
+        rejects
     }
 
+    /// Whether a key that the filter lacks may be checked at the origin.
     pub fn take_probe(&self, now: Time) -> bool {
         let (renew, second) = (self.probes_renew.get(), Duration::from_secs(1));
         if now >= renew {
