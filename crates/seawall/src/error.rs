@@ -111,7 +111,7 @@ impl SetupError {
     }
 
     /// The option at fault.
-    pub fn option(&self) -> Option<&'static str> {
-        Some(self.option)
+    pub fn option(&self) -> &'static str {
+        self.option
     }
 }

@@ -16,13 +16,10 @@ async fn a_setting_that_cannot_work_is_refused_by_name() {
         (strict().stale_if_error(MINUTE), "stale_if_error"),
         (table.filtered(&wall).consistency(Consistency::Strict), "filter"),
     ] {
-        assert_eq!(builder.build().unwrap_err().option(), Some(option));
+        assert_eq!(builder.build().unwrap_err().option(), option);
     }
-    assert_eq!(
-        Seawall::builder().namespace("").in_process().unwrap_err().option(),
-        Some("namespace")
-    );
-    assert_eq!(Seawall::connect("mongodb://x").await.unwrap_err().option(), Some("store"));
+    assert_eq!(Seawall::builder().namespace("").in_process().unwrap_err().option(), "namespace");
+    assert_eq!(Seawall::connect("mongodb://x").await.unwrap_err().option(), "store");
 }
 
 #[tokio::test]
