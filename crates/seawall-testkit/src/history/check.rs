@@ -156,9 +156,16 @@ impl History {
                     let landed = if it.ok { it.during.end } else { it.during.end + RECOVERY };
                     overlap(&(it.during.start..landed), &span)
                 };
+                // A load that is shed gives up its lease, and who has waited out two loads alone.
+                let was_shed = |read: &Read| {
+                    read.key == key
+                        && overlap(&read.during, &span)
+                        && matches!(&read.seen, Seen::Error(error) if error.contains("overloaded"))
+                };
                 if load.during.start < earlier.during.end + fresh_for
                     && !self.any_fault(span.clone(), |fault| fault.kind != FaultKind::Origin)
                     && !invalidated[key].iter().any(disturbs)
+                    && !self.reads.iter().any(was_shed)
                 {
                     return Err(format!("promise 1: key {key}: {load:?} repeats {earlier:?}"));
                 }

@@ -159,6 +159,23 @@ async fn invalidations_that_a_failover_lost_are_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_invalidation_acknowledged_just_as_its_node_fails_over_is_sent_again() {
+    let scenario = Scenario::plain(Shape { delay: 3, ..Shape::REDIS });
+    let (world, [writer, other]) = fleet(scenario).await;
+    for key in 0..100 {
+        writer.read(key).await.unwrap();
+        sleep(ms(100)).await;
+        let fail_over = async {
+            sleep(ms(key as u64 % 10)).await;
+            world.fail_over(0, ms(50), ms(10));
+        };
+        let _ = tokio::join!(writer.write(key, true, Way::Key), fail_over);
+        sleep(ms(11_000)).await;
+        assert_eq!(other.read(key).await.unwrap(), Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn too_many_pending_invalidations_become_one_clear() {
     let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
     writer.read(0).await.unwrap();

@@ -52,6 +52,8 @@ struct State {
     /// Failed notices, each with the number of its last failure.
     pending: BTreeMap<(Act, Arc<str>), (u64, Notice)>,
     failures: u64,
+    /// The value of `failures` when each node was last lost.
+    losses: BTreeMap<usize, u64>,
     /// How many of `pending` stand for whole caches, and so can't be made fewer.
     irreducible: usize,
     /// Notices that landed lately, and on which node.
@@ -85,9 +87,20 @@ impl Backlog {
         self.state.lock().failures
     }
 
-    /// `node` is where the write went, if there was anything to write.
-    pub(super) fn land(&self, notice: Notice, node: Option<usize>, failures: u64, now: Time) {
+    /// `node` is where the write went, if there was anything to write. Gives false if that node
+    /// has been lost since the write was sent, too early for the replay to include it.
+    #[must_use]
+    pub(super) fn land(
+        &self,
+        notice: Notice,
+        node: Option<usize>,
+        failures: u64,
+        now: Time,
+    ) -> bool {
         let mut state = self.state.lock();
+        if node.and_then(|node| state.losses.get(&node)).is_some_and(|&loss| loss > failures) {
+            return false;
+        }
         let id = (notice.act, notice.key.clone());
         if state.pending.get(&id).is_some_and(|&(failure, _)| failure <= failures) {
             state.pending.remove(&id);
@@ -100,6 +113,7 @@ impl Backlog {
         {
             state.forgotten.insert(notice.family.map(|family| family.name.clone()), time);
         }
+        true
     }
 
     pub(super) fn repeat(&self, notices: &[Notice], at: Time) {
@@ -149,6 +163,9 @@ impl Process {
     /// Owes again what a lost node may have lost.
     pub(super) fn replay(&self, node: usize, now: Time) {
         let mut state = self.backlog.state.lock();
+        let loss = state.failures + 1;
+        state.failures = loss;
+        state.losses.insert(node, loss);
         let mut again = Vec::new();
         state.landed.retain(|(time, landed_on, notice)| {
             again.extend((*landed_on == node && now <= *time + REPLAY).then(|| notice.clone()));

@@ -121,7 +121,9 @@ impl Site {
             _ => self.store.delete(key).await.map(|()| Some(key))?,
         };
         let node = written.map(|key| self.store.node_of(key));
-        process.backlog.land(notice.clone(), node, failures, self.now());
+        if !process.backlog.land(notice.clone(), node, failures, self.now()) {
+            process.owe(vec![notice.clone()]);
+        }
         process.apply(notice);
         Ok(())
     }
