@@ -13,6 +13,7 @@ use crate::alerts::Event;
 use crate::clock::Time;
 use crate::entry::{Content, State};
 use crate::local::{LocalCopy, Value};
+use crate::origin::Priority;
 use crate::policy::{Serving, Step};
 use crate::stats::Count;
 use crate::store::{StoreError, Watch};
@@ -110,7 +111,12 @@ impl Engine {
                 if !history.leases.contains(&sighting.entry.stamp) {
                     history.leases.push(sighting.entry.stamp);
                 }
-                if history.leases.len() <= PATIENCE || flight.is_loading_beside() {
+                // A load that stores nothing is of no use to a warm-up.
+                let has_callers = || {
+                    flight.demand().is_some_and(|(priority, _)| priority != Priority::Background)
+                };
+                if history.leases.len() <= PATIENCE || flight.is_loading_beside() || !has_callers()
+                {
                     return Box::pin(self.wait(flight, mark, &sighting, until, history)).await;
                 }
                 Box::pin(self.load(flight, Claim::Unshared)).await;

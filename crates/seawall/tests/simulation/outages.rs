@@ -348,3 +348,18 @@ async fn a_row_inserted_during_the_filters_scan_is_in_every_filter() {
         assert_eq!((rejects(18).await, rejects(19).await), (false, true));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_that_has_waited_out_two_leases_waits_on() {
+    let (world, [greedy, warmer]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let mut lease = greedy.cache.lease(&0, None).await.unwrap();
+    tokio::spawn(async move { warmer.cache.warm(futures_util::stream::iter([0])).await });
+    for _ in 0..3 {
+        sleep(ms(100)).await;
+        world.trouble(Between::process(1), Trouble::Stall, ms(60));
+        greedy.cache.invalidate(&0).await.unwrap();
+        lease = greedy.cache.lease(&0, None).await.unwrap();
+    }
+    sleep(ms(200)).await;
+    assert!(world.history().loads.is_empty() && lease.lease.is_some());
+}
