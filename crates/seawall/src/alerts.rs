@@ -12,33 +12,51 @@ use crate::Error;
 
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
-/// Something that an operator should know. [`Stats`](crate::Stats) counts every
-/// occurrence; at most one event a second is sent for each kind and subject.
+/// Something that an operator should know.
+///
+/// Every change of a breaker or of a store's node is sent, so the last one tells its state. Of
+/// each other kind, at most one a second is sent for a cache: count failed loads and missed
+/// rows with [`Stats`](crate::Stats), not with events.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields' names say what they are")]
 pub enum Event {
     /// A load that callers were waiting for failed.
+    #[non_exhaustive]
     LoadFailed { cache: String, key: String, error: Error },
     /// A refresh failed. The old value is served for as long as the cache's options allow.
+    #[non_exhaustive]
     RefreshFailed { cache: String, key: String, error: Error },
     /// An origin is failing, and loads are refused until a probe succeeds.
+    #[non_exhaustive]
     BreakerOpened { origin: String },
     /// A probe succeeded.
+    #[non_exhaustive]
     BreakerClosed { origin: String },
     /// A node of the store doesn't answer, and is bypassed.
+    #[non_exhaustive]
     StoreLost { node: usize, cause: String },
     /// That node answers again.
+    #[non_exhaustive]
     StoreRestored { node: usize },
     /// The store answers but refuses writes, as when it is out of memory.
+    #[non_exhaustive]
     StoreRefused { cause: String },
     /// More invalidations were waiting than can be kept, so the cache is cleared instead.
+    #[non_exhaustive]
     InvalidationsOverflowed { cache: String },
+    /// More invalidations of tags were waiting than can be kept. This process's caches are cleared
+    /// instead. Clear any cache with those tags that only other processes have built.
+    #[non_exhaustive]
+    TagsDropped {},
     /// The filter rejected a key that exists: its row was inserted without an invalidation.
+    #[non_exhaustive]
     FilterMissedRow { cache: String, key: String },
     /// The filter couldn't be built. It rejects nothing that it isn't sure of.
+    #[non_exhaustive]
     FilterFailed { cache: String, cause: String },
     /// A load went ahead without a Redlock majority.
+    #[non_exhaustive]
     RedlockSkipped { cause: &'static str },
 }
 
@@ -46,6 +64,17 @@ impl Event {
     /// A short, stable name, fit for a metric's label.
     pub fn kind(&self) -> &'static str {
         self.identity().0
+    }
+
+    /// Probes and the breaker's cooldown pace these already.
+    fn is_change_of_state(&self) -> bool {
+        matches!(
+            self,
+            Self::BreakerOpened { .. }
+                | Self::BreakerClosed { .. }
+                | Self::StoreLost { .. }
+                | Self::StoreRestored { .. }
+        )
     }
 
     fn identity(&self) -> (&'static str, &str) {
@@ -58,6 +87,7 @@ impl Event {
             Self::StoreRestored { .. } => ("store_restored", ""),
             Self::StoreRefused { .. } => ("store_refused", ""),
             Self::InvalidationsOverflowed { cache } => ("invalidations_overflowed", cache),
+            Self::TagsDropped {} => ("tags_dropped", ""),
             Self::FilterMissedRow { cache, .. } => ("filter_missed_row", cache),
             Self::FilterFailed { cache, .. } => ("filter_failed", cache),
             Self::RedlockSkipped { .. } => ("redlock_skipped", ""),
@@ -85,6 +115,7 @@ impl fmt::Display for Event {
             Self::InvalidationsOverflowed { cache } => {
                 write!(out, "too many invalidations are waiting; {cache:?} will be cleared")
             }
+            Self::TagsDropped {} => Error::TagsDropped.fmt(out),
             Self::FilterMissedRow { key, .. } => {
                 write!(out, "the filter missed {key:?}; invalidate each key after inserting it")
             }
@@ -112,8 +143,8 @@ impl Alerts {
 
     pub fn raise(&self, event: Event) {
         let (kind, subject) = event.identity();
-        let (identity, now) = ((kind, subject.to_owned()), Instant::now());
-        {
+        if !event.is_change_of_state() {
+            let (identity, now) = ((kind, subject.to_owned()), Instant::now());
             let mut last_sent = self.last_sent.lock();
             if last_sent.get(&identity).is_some_and(|&sent| now - sent < QUIET_FOR) {
                 return;

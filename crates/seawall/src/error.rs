@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::error::Error as StdError;
+use std::fmt;
 use std::sync::Arc;
 
 use crate::store::StoreError;
@@ -32,6 +34,13 @@ pub enum Error {
     /// The store didn't take a write. An invalidation that gives this is retried until it lands.
     #[error("the store is unavailable: {0}")]
     Store(Arc<str>),
+    /// [`Seawall::shutdown`](crate::Seawall::shutdown) gives this once there has been an
+    /// [`Event::TagsDropped`](crate::Event::TagsDropped).
+    #[error(
+        "more invalidations of tags were waiting than can be kept; \
+         clear each cache with tags that this process has not built"
+    )]
+    TagsDropped,
     /// The key isn't cached, and there is no loader to ask.
     #[error("the key is not cached, and the cache has no loader; use `get_with` or `lease`")]
     NotCached,
@@ -66,21 +75,85 @@ impl From<StoreError> for Error {
     }
 }
 
-/// An error that a loader can return to say who is at fault.
+/// An error that a loader can return to say who is at fault. It is heeded inside another error
+/// too, such as `anyhow`'s or your own enum, if that error gives its `source`.
 ///
 /// Any other error counts towards the breaker once it is traced to a single key.
+///
+/// ```
+/// use seawall::Fault;
+///
+/// async fn read_page(name: String) -> Result<Option<String>, Fault> {
+///     if name.contains('/') {
+///         return Err(Fault::key("a page's name has no slash"));
+///     }
+///     let page = async { Ok::<_, std::io::Error>(Some(name)) };
+///     page.await.map_err(Fault::origin)
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+#[error("{}", .0.cause)]
+pub struct Fault(#[source] Blame);
+
+/// A fault's verdict is its source, because a transparent wrapper hides the fault itself.
+#[derive(Debug)]
+struct Blame {
+    culprit: Culprit,
+    cause: BoxError,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Culprit {
+    Key,
+    Origin,
+}
+
+impl Fault {
     /// One key caused it. The breaker ignores it, and a batch is split to find the key.
-    #[error(transparent)]
-    Key(BoxError),
+    pub fn key(cause: impl Into<BoxError>) -> Self {
+        Self(Blame { culprit: Culprit::Key, cause: cause.into() })
+    }
+
     /// The origin as a whole is failing. A batch is not split.
-    #[error(transparent)]
-    Origin(BoxError),
+    pub fn origin(cause: impl Into<BoxError>) -> Self {
+        Self(Blame { culprit: Culprit::Origin, cause: cause.into() })
+    }
+
+    /// The error that it was made from.
+    pub fn cause(&self) -> &(dyn StdError + Send + Sync + 'static) {
+        &*self.0.cause
+    }
+}
+
+impl Culprit {
+    /// The outermost verdict within a loader's error.
+    pub fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
+        std::iter::successors(Some(error), |&error| error.source()).find_map(|error| {
+            // A nested read has been held against its own origin already.
+            let nested = error.is::<Error>().then_some(Self::Key);
+            error.downcast_ref::<Blame>().map(|blame| blame.culprit).or(nested)
+        })
+    }
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self.culprit {
+            Culprit::Key => "the key is at fault",
+            Culprit::Origin => "the origin is at fault",
+        })
+    }
+}
+
+impl StdError for Blame {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.source()
+    }
 }
 
 /// Why [`Cache::invalidate_after`](crate::Cache::invalidate_after) failed.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum WriteError<E> {
     /// The write failed. The keys were invalidated all the same, since it may have been applied.
     #[error("the write failed: {0}")]

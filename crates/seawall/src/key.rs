@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 use std::hash::BuildHasher;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use arrayvec::ArrayString;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -13,7 +15,8 @@ pub const MAX_KEY_LEN: usize = 4096;
 
 /// A cache key: one or more parts, which are joined with `:`.
 ///
-/// Integers, strings and tuples of keys are keys. Two keys with the same parts are the same key.
+/// Integers, strings, `bool`, `char`, IP and socket addresses, and tuples of keys are keys; so is
+/// `Uuid`, with the `uuid` feature. Two keys with the same parts are the same key.
 ///
 /// ```
 /// struct Listing {
@@ -22,6 +25,8 @@ pub const MAX_KEY_LEN: usize = 4096;
 /// }
 ///
 /// impl seawall::Key for Listing {
+///     const FIXED_PARTS: bool = true;
+///
 ///     fn write(&self, parts: &mut seawall::KeyParts) {
 ///         parts.push(self.shop);
 ///         parts.push(&self.sku);
@@ -29,17 +34,27 @@ pub const MAX_KEY_LEN: usize = 4096;
 /// }
 /// ```
 pub trait Key {
+    /// Whether every value pushes the same number of parts, as a struct does, and a path or most
+    /// enums don't.
+    ///
+    /// If so, the key is spelled as a tuple of those parts is, and as the server spells it. If
+    /// not, every `:` and `\` in a part is escaped, so that no part can pass for two.
+    const FIXED_PARTS: bool;
+
     /// Pushes the key's parts, in order.
     fn write(&self, parts: &mut KeyParts);
 
     #[doc(hidden)]
     fn spell<R>(&self, then: impl FnOnce(Spelling<'_>) -> R) -> R {
-        let mut parts = KeyParts { text: ArrayString::new(), count: 0, escape: false };
+        let mut parts = KeyParts { text: ArrayString::new(), count: 0, escape: !Self::FIXED_PARTS };
         self.write(&mut parts);
-        // Escaping only when a part holds a colon leaves other keys as the server spells them.
-        // The two forms can't collide: the escaped one has more colons than separators.
-        if parts.count > 1 && parts.text.bytes().filter(|&byte| byte == b':').count() >= parts.count
-        {
+        let colons = || parts.text.bytes().filter(|&byte| byte == b':').count();
+        if parts.escape && parts.count == 0 {
+            // No parts at all must differ from one empty part.
+            parts.text.push('\\');
+        } else if !parts.escape && parts.count > 1 && colons() >= parts.count {
+            // Escaping only when a part holds a colon leaves other keys as the server spells them.
+            // The two forms can't collide: the escaped one has more colons than separators.
             parts.text.clear();
             (parts.count, parts.escape) = (0, true);
             self.write(&mut parts);
@@ -115,6 +130,8 @@ impl Display for Spelling<'_> {
 macro_rules! integer_keys {
     ($($integer:ty)*) => {$(
         impl Key for $integer {
+            const FIXED_PARTS: bool = true;
+
             fn write(&self, parts: &mut KeyParts) {
                 parts.push(self);
             }
@@ -135,6 +152,8 @@ integer_keys!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
 macro_rules! text_keys {
     ($($text:ty),*) => {$(
         impl Key for $text {
+            const FIXED_PARTS: bool = true;
+
             fn write(&self, parts: &mut KeyParts) {
                 parts.push(self);
             }
@@ -146,11 +165,46 @@ macro_rules! text_keys {
         }
     )*};
 }
-text_keys!(str, &str, String, Box<str>, std::sync::Arc<str>);
+text_keys!(str, String, std::borrow::Cow<'_, str>);
+
+macro_rules! displayed_keys {
+    ($($displayed:ty),*) => {$(
+        impl Key for $displayed {
+            const FIXED_PARTS: bool = true;
+
+            fn write(&self, parts: &mut KeyParts) {
+                parts.push(self);
+            }
+        }
+    )*};
+}
+displayed_keys!(bool, char, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr);
+#[cfg(feature = "uuid")]
+displayed_keys!(uuid::Uuid);
+
+macro_rules! pointer_keys {
+    ($($pointer:ty),*) => {$(
+        impl<T: Key + ?Sized> Key for $pointer {
+            const FIXED_PARTS: bool = T::FIXED_PARTS;
+
+            fn write(&self, parts: &mut KeyParts) {
+                T::write(self, parts);
+            }
+
+            #[inline]
+            fn spell<R>(&self, then: impl FnOnce(Spelling<'_>) -> R) -> R {
+                T::spell(self, then)
+            }
+        }
+    )*};
+}
+pointer_keys!(&T, Box<T>, Arc<T>);
 
 macro_rules! tuple_keys {
     ($(($($part:ident $index:tt),*))*) => {$(
         impl<$($part: Key),*> Key for ($($part,)*) {
+            const FIXED_PARTS: bool = true $(&& $part::FIXED_PARTS)*;
+
             fn write(&self, _parts: &mut KeyParts) {
                 $(self.$index.write(_parts);)*
             }
@@ -310,6 +364,43 @@ mod tests {
         assert_eq!(text(&("a", "b:c")), "a:b\\:c");
         assert_eq!(text(&"a:b"), "a:b");
         assert_eq!(text(&-5), "-5");
+    }
+
+    struct Path<'a>(&'a [&'a str]);
+
+    impl Key for Path<'_> {
+        const FIXED_PARTS: bool = false;
+
+        fn write(&self, parts: &mut KeyParts) {
+            self.0.iter().for_each(|part| parts.push(part));
+        }
+    }
+
+    #[test]
+    fn keys_with_different_numbers_of_parts_have_different_spellings() {
+        let parts = ["", "a", ":", "\\", "a:a", "a\\", "\\:"];
+        let mut paths = vec![vec![]];
+        for index in 0..1 + 7 + 7 * 7 {
+            paths.extend(parts.map(|part| [&paths[index][..], &[part]].concat()));
+        }
+        let spellings = paths.iter().map(|path| text(&Path(path)));
+        assert_eq!(spellings.collect::<std::collections::HashSet<_>>().len(), paths.len());
+        assert_ne!(text(&(1, &Path(&["x:y"]))), text(&(1, &Path(&["x\\", "y"]))));
+        assert_eq!(text(&Path(&["a", "b"])), "a:b");
+    }
+
+    #[test]
+    fn other_types_are_spelled_as_their_text_is() {
+        assert_eq!(text(&(&7, true, 'é', Box::<str>::from("x"))), "7:true:é:x");
+        assert_eq!(text(&IpAddr::from(Ipv6Addr::LOCALHOST)), "::1");
+        assert_eq!(text(&(Ipv6Addr::LOCALHOST, 1)), text(&("::1", 1)));
+    }
+
+    #[test]
+    #[cfg(feature = "uuid")]
+    fn a_uuid_is_spelled_in_lower_case_with_hyphens() {
+        let uuid = uuid::Uuid::from_u128(0x0123_4567_89AB_CDEF_0123_4567_89AB_CDEF);
+        assert_eq!(text(&uuid), "01234567-89ab-cdef-0123-456789abcdef");
     }
 
     #[test]

@@ -35,6 +35,7 @@
 //! | `redis` (default) | Redis, Valkey, Cluster, Sentinel and proxies |
 //! | `tls` | `rediss://` |
 //! | `memcached` | Memcached 1.6 |
+//! | `uuid` | `Uuid` as a [`Key`] |
 
 #![warn(missing_docs)]
 
@@ -66,12 +67,12 @@ mod wall;
 
 pub use crate::alerts::Event;
 pub use crate::cache::{Answer, Cache, CacheBuilder, Codec, Expiring, Leased, Loadable, Warmed};
-pub use crate::engine::{Explanation, Lease, LeaseToken, Source};
+pub use crate::engine::{Explanation, KeyState, Lease, LeaseToken, Source};
 pub use crate::entry::MAX_VALUE_LEN;
 pub use crate::error::{BoxError, Error, Fault, SetupError, WriteError};
 pub use crate::hot::HotKey;
 pub use crate::key::{Key, KeyParts, MAX_KEY_LEN};
-pub use crate::origin::{Breaker, Origin, OriginBuilder, OriginStats};
+pub use crate::origin::{Origin, OriginBuilder, OriginStats};
 pub use crate::policy::Consistency;
 pub use crate::stats::{Histogram, Stats};
 pub use crate::store::StoreStatus;

@@ -78,6 +78,7 @@ counters! {
 
 /// Durations, counted in buckets.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Histogram {
     /// Each bucket's upper bound and its own count. The last bound is [`Duration::MAX`].
     pub buckets: Vec<(Duration, u64)>,

@@ -34,7 +34,7 @@ impl Shop {
             .cache("product")
             .ttl(Duration::from_secs(300))
             .stale_if_error(Duration::from_secs(3600))
-            .origin(&Origin::builder("shop").max_concurrency(1).build())
+            .origin(&Origin::builder("shop").max_concurrency(1).build()?)
             .batch_loader(move |ids| reader.clone().products(ids))
             .build()?;
         Ok(Self { database, products })

@@ -33,7 +33,7 @@ pub async fn run(scores: &Scores) {
     let items = || Items::at(&database.0.url());
     let seawall = async |url: String| {
         let (wall, items) = (Seawall::connect(&url).await.unwrap(), items());
-        let origin = Origin::builder("items").max_concurrency(POOL_SIZE).build();
+        let origin = Origin::builder("items").max_concurrency(POOL_SIZE).build().unwrap();
         let cache = wall.cache("item").ttl(TTL).origin(&origin);
         cache.batch_loader(move |ids| items.clone().many(ids)).build().unwrap()
     };

@@ -58,9 +58,9 @@ impl Failure {
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Data(_) | Failure::ImpossibleKey => Self::Key(failure.into()),
+            Failure::Data(_) | Failure::ImpossibleKey => Self::key(failure),
             Failure::Unreachable(_) | Failure::Busy(_) | Failure::Mistake(_) => {
-                Self::Origin(failure.into())
+                Self::origin(failure)
             }
         }
     }

@@ -20,7 +20,7 @@ pub(super) fn explain(routes: &Routes, key: &[u8]) -> Result<Answer, Reply> {
     let job = Job::new(Claim::new(Access::Read, [key.as_str()]), async move {
         match route.cache.explain(key.as_str()).await {
             Ok(explanation) => Reply::Map(
-                summary(&route, explanation.state)
+                summary(&route, &explanation.state.to_string())
                     .into_iter()
                     .chain([
                         ("key", Reply::Text(key)),

@@ -105,7 +105,7 @@ impl Leases {
             held.sweep_at = 2 * held.by_token.len();
         }
         if !held.closed {
-            held.by_token.insert(lease.token(), lease);
+            held.by_token.insert(*lease.token(), lease);
         }
     }
 }

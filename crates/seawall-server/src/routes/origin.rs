@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall::Breaker;
-
 use crate::config::{ConfigError, OriginSettings, Place};
 use crate::origins::{Client, Failure};
 
@@ -25,16 +23,8 @@ impl Origin {
     ) -> Result<(Arc<Self>, Option<ConfigError>), ConfigError> {
         let client = Client::new(&settings.address, &settings.headers)
             .map_err(|problem| settings.place.error("url", problem))?;
-        let usual = Breaker::default();
-        let breaker = Breaker {
-            min_failures: settings.breaker_min_failures.unwrap_or(usual.min_failures),
-            failure_ratio: settings.breaker_failure_ratio.unwrap_or(usual.failure_ratio),
-            cooldown: settings.breaker_cooldown.unwrap_or(usual.cooldown),
-        };
-        let guard = seawall::Origin::builder(&settings.name)
-            .max_concurrency(settings.max_concurrency)
-            .breaker(breaker)
-            .build();
+        let guard =
+            guard(settings).map_err(|error| settings.place.error(error.option(), &error))?;
         let origin = Self { settings: settings.clone(), client, guard };
         // Plain HTTP has nothing to get wrong that a connection would show.
         let unreached =
@@ -52,6 +42,21 @@ impl Origin {
         })
         .await
     }
+}
+
+fn guard(settings: &OriginSettings) -> Result<seawall::Origin, seawall::SetupError> {
+    let mut builder =
+        seawall::Origin::builder(&settings.name).max_concurrency(settings.max_concurrency);
+    if let Some(failures) = settings.breaker_min_failures {
+        builder = builder.breaker_min_failures(failures);
+    }
+    if let Some(ratio) = settings.breaker_failure_ratio {
+        builder = builder.breaker_failure_ratio(ratio);
+    }
+    if let Some(cooldown) = settings.breaker_cooldown {
+        builder = builder.breaker_cooldown(cooldown);
+    }
+    builder.build()
 }
 
 /// Runs a check that names the key at fault. A mistake is an error, and an origin that is down is

@@ -279,7 +279,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         policy.absent_ttl = self.absent_ttl.unwrap_or(Duration::from_secs(30)).min(policy.ttl);
         policy.wait = self.wait.unwrap_or(policy.timeout);
 
-        let origin = self.origin.unwrap_or_else(|| Origin::builder(&name).build());
+        let origin = self.origin.map_or_else(|| Origin::builder(&name).build(), Ok)?;
         let naming = Naming::new(&site.process.keys, (!self.whole_keys).then_some(&name));
         let family = site.process.family(&name);
         family.join(policy.spread, self.tags.as_ref().map_or(Duration::ZERO, |_| policy.settle));

@@ -11,6 +11,7 @@ use crate::{Error, Key, Lease, LeaseToken};
 /// What [`Cache::lease`] gives. With neither a value nor a lease, the key doesn't exist.
 #[derive(Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Leased<V> {
     /// The cached value. With a lease too, it is due a refresh, and usable meanwhile.
     pub value: Option<Arc<V>>,
@@ -28,7 +29,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     /// # let wall = seawall::Seawall::in_process();
     /// # let prices = wall.cache::<u64, u32>("price").ttl(std::time::Duration::from_secs(60)).build()?;
     /// if let Some(lease) = prices.lease(&42, None).await?.lease {
-    ///     prices.fill(&42, lease.token(), 1250, None).await?;
+    ///     prices.fill(&42, lease, 1250, None).await?;
     /// }
     /// assert_eq!(prices.get(&42).await?.as_deref(), Some(&1250));
     /// # Ok(())
@@ -46,12 +47,15 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Ok(Leased { value: answer.value, lease })
     }
 
-    /// Ends a lease with the value loaded, for `ttl` or the cache's own. Any process may call it.
-    /// Gives false, and stores nothing, if the lease was lost, as it is to an invalidation.
+    /// Ends a lease with the value loaded, for `ttl` or the cache's own. `lease` is the [`Lease`]
+    /// or, in any process, its [`token`](Lease::token).
+    ///
+    /// Gives false if the value wasn't kept: the lease was lost to an invalidation, to `timeout`
+    /// or by being dropped, or the store didn't take the write. The caller can still use its value.
     pub async fn fill<Q>(
         &self,
         key: &Q,
-        token: LeaseToken,
+        lease: impl AsRef<LeaseToken>,
         value: V,
         ttl: Option<Duration>,
     ) -> Result<bool, Error>
@@ -60,24 +64,28 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     {
         let fetched =
             loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
-        self.engine.settle(self.subject(&key.to_owned())?, token, Some(fetched)).await
+        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), Some(fetched)).await
     }
 
     /// [`fill`](Self::fill), for a key that doesn't exist.
-    pub async fn fill_absent<Q>(&self, key: &Q, token: LeaseToken) -> Result<bool, Error>
+    pub async fn fill_absent<Q>(
+        &self,
+        key: &Q,
+        lease: impl AsRef<LeaseToken>,
+    ) -> Result<bool, Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let absent = Fetched { body: None, ttl: None };
-        self.engine.settle(self.subject(&key.to_owned())?, token, Some(absent)).await
+        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), Some(absent)).await
     }
 
     /// Ends a lease whose load failed. Its waiters share the failure, and the key is retried
-    /// after a backoff. Gives false if the lease was lost.
-    pub async fn fail<Q>(&self, key: &Q, token: LeaseToken) -> Result<bool, Error>
+    /// after a backoff. Gives false as [`fill`](Self::fill) does.
+    pub async fn fail<Q>(&self, key: &Q, lease: impl AsRef<LeaseToken>) -> Result<bool, Error>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine.settle(self.subject(&key.to_owned())?, token, None).await
+        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), None).await
     }
 }

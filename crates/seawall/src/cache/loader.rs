@@ -13,12 +13,19 @@ use crate::{BoxError, Fault, Key};
 pub(super) type Loader<K> = Arc<dyn Fn(K, Errand) -> Loading + Send + Sync>;
 
 /// What a loader may give: an `Option` of the value, or an [`Expiring`] one.
-pub trait Loadable {
+pub trait Loadable: sealed::Sealed {
     /// The cache's value type.
     type Value;
 
     /// The value, if the key exists, and a TTL to use instead of the cache's.
     fn into_parts(self) -> (Option<Self::Value>, Option<Duration>);
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<V> Sealed for Option<V> {}
+    impl<V> Sealed for super::Expiring<V> {}
 }
 
 impl<V> Loadable for Option<V> {
@@ -50,7 +57,7 @@ pub(super) fn encode<V: 'static>(
     codec: &dyn Codec<V>,
     (value, ttl): (Option<V>, Option<Duration>),
 ) -> Result<Fetched, BoxError> {
-    let body = value.map(|value| codec.encode(value)).transpose().map_err(Fault::Key)?;
+    let body = value.map(|value| codec.encode(value)).transpose().map_err(Fault::key)?;
     Ok(Fetched { body: body.map(Into::into), ttl })
 }
 

@@ -50,7 +50,7 @@ struct Typed<K, V> {
 }
 
 /// A value, and how it was come by.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Answer<V> {
     /// `None` if the key doesn't exist.

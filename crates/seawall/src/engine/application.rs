@@ -16,6 +16,7 @@ use super::look::Earlier;
 use super::{Engine, Subject};
 use crate::Error;
 use crate::entry::State;
+use crate::policy::Step;
 use crate::record::unique;
 use crate::stats::Count;
 use crate::store::StoreError;
@@ -57,9 +58,10 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// What [`Cache::fill`](crate::Cache::fill) needs.
-    pub fn token(&self) -> LeaseToken {
-        self.token
+    /// Stands for the lease where it can't go itself, as in another process. The token works
+    /// only while the lease is kept: hold on to it until [`is_finished`](Self::is_finished).
+    pub fn token(&self) -> &LeaseToken {
+        &self.token
     }
 
     /// Whether the lease is over: filled, failed, lost or timed out.
@@ -68,8 +70,24 @@ impl Lease {
     }
 }
 
+impl AsRef<LeaseToken> for Lease {
+    fn as_ref(&self) -> &LeaseToken {
+        &self.token
+    }
+}
+
+impl AsRef<Self> for LeaseToken {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 /// What an application loaded, or `None` if it failed; and where to say if that was accepted.
 pub(super) type Fill = (Option<Fetched>, oneshot::Sender<bool>);
+
+fn application_failed() -> Error {
+    Error::load("the application's load failed")
+}
 
 impl Beside {
     /// Gives `waiter` the lease, and keeps it until the application is done with it.
@@ -105,7 +123,7 @@ impl Beside {
                 () = sleep(engine.policy.timeout) => return Err(Error::NotCached),
             };
             engine.counters.origin_call(engine.site.now() - began.time);
-            Ok((fetched.ok_or_else(|| Error::load("the application's load failed"))?, began))
+            Ok((fetched.ok_or_else(application_failed)?, began))
         };
         let ended = engine.carry_out(flight, claim, loading, is_refresh).await;
         engine.notes.lent.fetch_sub(1, Relaxed);
@@ -154,6 +172,7 @@ impl Engine {
             if entry.stamp != token.0 || !matches!(entry.state, State::Leased { .. }) {
                 break;
             }
+            let is_refresh = matches!(self.policy.next_step(&entry, now), Step::Serve(_));
             let entry = match &fetched {
                 None => self.policy.failed(entry, now),
                 Some(Fetched { body, ttl }) => {
@@ -164,8 +183,13 @@ impl Engine {
             };
             if self.write(&subject.key, sighting.version.as_ref(), &entry, false).await?.is_some() {
                 self.site.process.disturb(&subject.key);
-                self.counters.count(Count::Load);
-                self.counters.add(Count::FailedLoad, fetched.is_none().into());
+                // How long it took isn't known here: an entry doesn't say when its lease began.
+                self.counters.count(Count::OriginCall);
+                self.tally(
+                    subject,
+                    fetched.is_none().then(application_failed).as_ref(),
+                    is_refresh,
+                );
                 return Ok(true);
             }
         }

@@ -1,5 +1,6 @@
 //! What the store and this process know of a key, for an operator.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::look::Earlier;
@@ -11,8 +12,8 @@ use crate::entry::State;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// What the store holds: `fresh`, `stale`, `absent`, `failed`, `unreadable` or `missing`.
-    pub state: &'static str,
+    /// What the store holds.
+    pub state: KeyState,
     /// What is left of its TTL.
     pub life: Option<Duration>,
     /// Whether some process holds its lease.
@@ -23,17 +24,50 @@ pub struct Explanation {
     pub rejected_by_filter: bool,
 }
 
+/// What the store holds for a key. It displays as its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyState {
+    /// A value within its TTL.
+    Fresh,
+    /// A value past its TTL.
+    Stale,
+    /// Word that the key doesn't exist.
+    Absent,
+    /// No value, and a load that failed lately.
+    Failed,
+    /// An entry of another type or `version`.
+    Unreadable,
+    /// Nothing of use.
+    Missing,
+}
+
+impl fmt::Display for KeyState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Fresh => "fresh",
+            Self::Stale => "stale",
+            Self::Absent => "absent",
+            Self::Failed => "failed",
+            Self::Unreadable => "unreadable",
+            Self::Missing => "missing",
+        })
+    }
+}
+
 impl Engine {
     pub async fn explain(&self, subject: Subject) -> Result<Explanation, Error> {
         let sighting = self.look(&subject, &subject.key, &mut Earlier::default()).await?;
         let (entry, now) = (&sighting.entry, self.site.now());
         let state = match (&entry.content, entry.state) {
-            (Some(content), _) if now < content.expires && content.body.is_some() => "fresh",
-            (Some(content), _) if now < content.expires => "absent",
-            (Some(content), _) if content.body.is_some() => "stale",
-            (_, State::Failed { .. }) => "failed",
-            _ if sighting.foreign_until.is_some() => "unreadable",
-            _ => "missing",
+            (Some(content), _) if now < content.expires && content.body.is_some() => {
+                KeyState::Fresh
+            }
+            (Some(content), _) if now < content.expires => KeyState::Absent,
+            (Some(content), _) if content.body.is_some() => KeyState::Stale,
+            (_, State::Failed { .. }) => KeyState::Failed,
+            _ if sighting.foreign_until.is_some() => KeyState::Unreadable,
+            _ => KeyState::Missing,
         };
         let key = self.naming.spelling(&subject.key);
         let hash = self.naming.fleet_hash(key);

@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::application::{Lease, LeaseToken};
-pub use self::explain::Explanation;
+pub use self::explain::{Explanation, KeyState};
 pub use self::flight::Source;
 pub(crate) use self::flight::{Job, Served, Subject};
 pub(crate) use self::load::{BatchLoader, Batcher, Errand, Fetched, Loading};

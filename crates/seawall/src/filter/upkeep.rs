@@ -144,6 +144,7 @@ impl Upkeep {
         if self.context.clock.now() < memory.rest_until {
             return Ok(None);
         }
+        let Some(_turn) = self.origin.turn_to_scan() else { return Ok(None) };
         let lock_key = format!("{}:builder", shelf.key);
         let Some(mut lock) = Lock::try_take(shelf.store, &lock_key).await? else { return Ok(None) };
         let built = renewing(&mut lock, self.rebuild(shelf, record, manifest, memory)).await;

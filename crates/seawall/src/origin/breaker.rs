@@ -10,13 +10,10 @@ use crate::clock::LONGEST;
 const LONGEST_WINDOW: f64 = 10_000.0;
 
 /// When an origin's breaker opens, and for how long.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Breaker {
-    /// It opens when this many recent calls, each for another key, have failed. The default is 8.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Breaker {
     pub min_failures: u32,
-    /// The least share of the recent calls that those failures make up. The default is 0.5.
     pub failure_ratio: f64,
-    /// While it is open, one call in each such span goes through as a probe. The default is 2 s.
     pub cooldown: Duration,
 }
 
@@ -52,7 +49,7 @@ pub(super) struct Circuit {
 
 impl Circuit {
     pub fn new(breaker: Breaker) -> Self {
-        let needed = breaker.min_failures.max(1);
+        let needed = breaker.min_failures;
         let window = (f64::from(needed) / breaker.failure_ratio).min(LONGEST_WINDOW) as u32;
         Self {
             needed: needed as usize,

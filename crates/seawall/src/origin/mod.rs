@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-pub use self::breaker::Breaker;
-use self::breaker::Circuit;
+use self::breaker::{Breaker, Circuit};
 pub(crate) use self::breaker::{Pass, Verdict};
 pub(crate) use self::limit::{Limit, Permit, Priority};
-use crate::Error;
 use crate::alerts::Event;
+use crate::{Error, SetupError};
 
 /// A database or service, as far as its protection goes.
 ///
@@ -23,14 +23,16 @@ use crate::alerts::Event;
 /// its own, with a cap of 32.
 ///
 /// ```
-/// let shop = seawall::Origin::builder("shop").max_concurrency(8).build();
+/// let shop = seawall::Origin::builder("shop").max_concurrency(8).build()?;
 /// assert_eq!(shop.stats().running, 0);
+/// # Ok::<(), seawall::SetupError>(())
 /// ```
 #[derive(Clone)]
 pub struct Origin {
     name: Arc<str>,
     pub(crate) limit: Arc<Limit>,
     circuit: Arc<Mutex<Circuit>>,
+    scans: Arc<Semaphore>,
 }
 
 /// Builds an [`Origin`].
@@ -57,23 +59,43 @@ pub struct OriginStats {
 impl OriginBuilder {
     /// The most calls that this process makes at once; at least 1. The default is 32.
     pub fn max_concurrency(mut self, calls: usize) -> Self {
-        self.max_concurrency = calls.max(1);
+        self.max_concurrency = calls;
         self
     }
 
-    /// When to stop calling an origin that fails.
-    pub fn breaker(mut self, breaker: Breaker) -> Self {
-        self.breaker = breaker;
+    /// The breaker opens when this many recent calls, each for another key, have failed.
+    /// The default is 8.
+    pub fn breaker_min_failures(mut self, failures: u32) -> Self {
+        self.breaker.min_failures = failures;
         self
     }
 
-    /// Finishes the origin.
-    pub fn build(self) -> Origin {
-        Origin {
-            name: self.name,
-            limit: Arc::new(Limit::new(self.max_concurrency)),
-            circuit: Arc::new(Mutex::new(Circuit::new(self.breaker))),
-        }
+    /// The least share of the recent calls that those failures make up. The default is 0.5.
+    pub fn breaker_failure_ratio(mut self, ratio: f64) -> Self {
+        self.breaker.failure_ratio = ratio;
+        self
+    }
+
+    /// While the breaker is open, one call in each such span goes through as a probe.
+    /// The default is 2 s.
+    pub fn breaker_cooldown(mut self, cooldown: Duration) -> Self {
+        self.breaker.cooldown = cooldown;
+        self
+    }
+
+    /// Finishes the origin, or names the setting that can't work.
+    pub fn build(self) -> Result<Origin, SetupError> {
+        let Self { name, max_concurrency, breaker } = self;
+        SetupError::unless(max_concurrency > 0, "max_concurrency", "must be 1 or more")?;
+        SetupError::unless(breaker.min_failures > 0, "breaker_min_failures", "must be 1 or more")?;
+        let is_share = (0.0..=1.0).contains(&breaker.failure_ratio);
+        SetupError::unless(is_share, "breaker_failure_ratio", "must be from 0 to 1; try 0.5")?;
+        Ok(Origin {
+            name,
+            limit: Arc::new(Limit::new(max_concurrency)),
+            circuit: Arc::new(Mutex::new(Circuit::new(breaker))),
+            scans: Arc::new(Semaphore::new(1)),
+        })
     }
 }
 
@@ -111,6 +133,12 @@ impl Origin {
         let permit = self.limit.enter(priority, patience).await.ok_or(Error::Overloaded)?;
         let pass = self.circuit.lock().pass(Instant::now).ok_or(Error::BreakerOpen)?;
         Ok((permit, pass))
+    }
+
+    /// Leave to scan for a filter, unless the origin is failing. A scan keeps its place under
+    /// the cap for long, so only one runs at a time.
+    pub(crate) fn turn_to_scan(&self) -> Option<SemaphorePermit<'_>> {
+        self.scans.try_acquire().ok().filter(|_| !self.circuit.lock().refuses(Instant::now))
     }
 
     /// Notes how a call went. Gives an event if that moved the breaker.

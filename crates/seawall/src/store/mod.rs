@@ -130,7 +130,8 @@ pub enum StoreError {
 }
 
 /// What the store is, and how it is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct StoreStatus {
     /// Such as `Redis Cluster`.
     pub kind: &'static str,

@@ -154,7 +154,7 @@ async fn keep_warm_refreshes_once_for_the_fleet_and_stops_when_the_key_cools() {
     }
     sleep(ms(250_000)).await;
     assert_eq!(table.queries(), 6, "one at first, then one each 48 s");
-    assert_eq!(fleet[0].explain(&0).await.unwrap().state, "fresh");
+    assert_eq!(fleet[0].explain(&0).await.unwrap().state, seawall::KeyState::Fresh);
     sleep(30 * MINUTE).await;
     assert_eq!(table.queries(), 7);
 }

@@ -1,4 +1,5 @@
-use seawall::{Event, Seawall, Source};
+use futures_util::{StreamExt, stream};
+use seawall::{Event, Origin, Seawall, Source};
 use tokio::time::sleep;
 
 use crate::table::*;
@@ -104,4 +105,35 @@ async fn the_filter_is_rebuilt_hourly_and_forgets_deleted_rows() {
     sleep(61 * MINUTE).await;
     assert!(cache.explain(&5).await.unwrap().rejected_by_filter);
     assert_eq!(table.state().scans, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_scans_take_turns_and_leave_the_origin_to_callers() {
+    let (table, wall) = (Table::of(100, ms(5)), Seawall::in_process());
+    let origin = Origin::builder("db").max_concurrency(2).build().unwrap();
+    let slow_scan = || stream::once(sleep(MINUTE)).map(|()| Ok::<u64, &str>(1));
+    let filtered: [Items; 3] = ["a", "b", "c"].map(|name| {
+        wall.cache(name).ttl(MINUTE).origin(&origin).filter(slow_scan).build().unwrap()
+    });
+    let cache = table.cache(&wall).origin(&origin).build().unwrap();
+    for done in 0..3 {
+        sleep(ms(1000)).await;
+        assert_eq!(origin.stats().running, 1);
+        assert_eq!(get(&cache, done).await, Some(format!("row {done}")));
+        sleep(MINUTE).await;
+    }
+    assert!(filtered.iter().all(|cache| cache.stats().filter_bytes.is_some()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_scan_begins_while_the_breaker_refuses_loads() {
+    let (table, wall) = (Table::of(100, ms(0)), Seawall::in_process());
+    let origin = Origin::builder("db").breaker_min_failures(1).build().unwrap();
+    table.state().poison = Some(0);
+    table.cache(&wall).origin(&origin).build().unwrap().get(&0).await.unwrap_err();
+    let cache = table.filtered(&wall).origin(&origin).build().unwrap();
+    sleep(ms(1900)).await;
+    assert_eq!(table.state().scans, 0);
+    sleep(ms(500)).await;
+    assert!(cache.stats().filter_bytes.is_some());
 }

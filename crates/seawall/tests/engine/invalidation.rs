@@ -176,7 +176,7 @@ async fn shutdown_releases_leases_and_sends_repeats() {
     wall.shutdown().await.unwrap();
     assert!(matches!(read.await.unwrap(), Err(Error::ShuttingDown)));
     assert!(!cache.explain(&0).await.unwrap().loading);
-    assert_eq!(cache.explain(&1).await.unwrap().state, "missing");
+    assert_eq!(cache.explain(&1).await.unwrap().state, seawall::KeyState::Missing);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-use seawall::{Error, Seawall};
+use seawall::{Error, Event, LeaseToken, Seawall};
 use tokio::time::{Instant, sleep};
 
 use crate::table::*;
@@ -15,7 +15,7 @@ async fn one_caller_gets_the_lease_and_any_process_may_fill_it() {
         let filling = async {
             sleep(ms(5000)).await;
             assert!(matches!(fleet[0].get(&1).await, Err(Error::NotCached)));
-            let token = lease.token().to_string().parse().unwrap();
+            let token: LeaseToken = lease.token().to_string().parse().unwrap();
             assert!(fleet[filler].fill(&1, token, "filled".into(), None).await.unwrap());
             assert!(!fleet[filler].fill(&1, token, "again".into(), None).await.unwrap());
         };
@@ -86,4 +86,26 @@ async fn one_caller_gets_the_old_value_with_a_lease_when_a_refresh_is_due() {
         (fleet[0].lease(&1, None).await.unwrap(), fleet[1].lease(&1, None).await.unwrap());
     assert!(first.lease.is_some() && second.lease.is_none());
     assert!(*first.value.unwrap() == "old" && *second.value.unwrap() == "old");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_counted_and_reported_alike_wherever_it_ends() {
+    for filler in 0..2 {
+        let wall = Seawall::in_process();
+        let (fleet, mut events) = (fleet(&wall), wall.events());
+        let lease = async || fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+        assert!(fleet[filler].fail(&1, lease().await).await.unwrap());
+        assert!(matches!(events.try_recv(), Ok(Event::LoadFailed { key, .. }) if key == "item:1"));
+        sleep(ms(2000)).await;
+        assert!(fleet[filler].fill(&1, lease().await, "value".into(), None).await.unwrap());
+        sleep(ms(55_000)).await;
+        assert!(fleet[filler].fail(&1, lease().await).await.unwrap());
+        assert!(matches!(events.try_recv(), Ok(Event::RefreshFailed { .. })));
+
+        sleep(ms(1000)).await;
+        let counts = fleet.each_ref().map(Items::stats).map(|it| {
+            [it.loads, it.origin_calls, it.failed_loads, it.refreshes, it.failed_refreshes]
+        });
+        assert_eq!((counts[filler], counts[1 - filler]), ([3, 3, 2, 1, 1], [0; 5]));
+    }
 }

@@ -132,7 +132,7 @@ fn chained(next: fn(u64) -> Option<u64>) -> Items {
     let (itself, origin) = (Arc::new(OnceLock::<Items>::new()), Origin::builder("db"));
     let inner = itself.clone();
     let cache = Seawall::in_process().cache("chain").ttl(MINUTE);
-    let cache = cache.origin(&origin.max_concurrency(2).build()).loader(move |id: u64| {
+    let cache = cache.origin(&origin.max_concurrency(2).build().unwrap()).loader(move |id: u64| {
         let cache = inner.get().unwrap().clone();
         async move {
             sleep(ms(10)).await;

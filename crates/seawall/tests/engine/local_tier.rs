@@ -78,7 +78,7 @@ async fn a_full_in_process_store_still_keeps_leases_absence_and_short_lived_valu
     for key in 0..4000 {
         bulk.get(&key).await.unwrap();
     }
-    assert_eq!(bulk.explain(&0).await.unwrap().state, "missing");
+    assert_eq!(bulk.explain(&0).await.unwrap().state, seawall::KeyState::Missing);
     let cache = table.cache(&wall).ttl(ms(5000)).local(false).build().unwrap();
     for _ in 0..3 {
         get_all(&cache, [0, 404]).await;
@@ -89,5 +89,5 @@ async fn a_full_in_process_store_still_keeps_leases_absence_and_short_lived_valu
     for absent in 1000..11_000 {
         get(&cache, absent).await;
     }
-    assert_eq!(bulk.explain(&3000).await.unwrap().state, "fresh");
+    assert_eq!(bulk.explain(&3000).await.unwrap().state, seawall::KeyState::Fresh);
 }

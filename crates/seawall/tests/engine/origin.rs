@@ -1,11 +1,11 @@
 use futures_util::stream;
-use seawall::{BoxError, Breaker, Error, Event, Fault, Origin, Seawall};
+use seawall::{BoxError, Error, Event, Fault, Origin, Seawall};
 use tokio::time::{Instant, sleep};
 
 use crate::table::*;
 
 fn capped(cap: usize) -> Origin {
-    Origin::builder("db").max_concurrency(cap).build()
+    Origin::builder("db").max_concurrency(cap).build().unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,16 +82,76 @@ async fn the_breaker_spares_a_failing_origin_and_closes_through_a_probe() {
 
 #[tokio::test(start_paused = true)]
 async fn bad_keys_and_impatient_callers_leave_the_breaker_closed() {
-    let breaker = Breaker { min_failures: 2, ..Breaker::default() };
-    let (table, origin) = (Table::of(100, ms(50)), Origin::builder("db").breaker(breaker).build());
+    let origin = Origin::builder("db").breaker_min_failures(2).build().unwrap();
+    let table = Table::of(100, ms(50));
     let cache = table.cache(&Seawall::in_process()).origin(&origin).wait(ms(10)).build().unwrap();
     table.state().poison = Some(99);
     for id in 0..20 {
-        let bad = || async { Err::<Option<String>, BoxError>(Fault::Key("bad key".into()).into()) };
+        let bad = || async { Err::<Option<String>, BoxError>(Fault::key("bad key").into()) };
         assert!(matches!(cache.get_with(&(id + 50), bad).await, Err(Error::Load(_))));
         assert!(cache.get(&99).await.is_err());
         assert!(matches!(cache.get(&id).await, Err(Error::WaitTimedOut)));
         sleep(ms(1100)).await;
     }
     assert!(!origin.stats().breaker_open);
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Wrapper {
+    #[error(transparent)]
+    Transparent(BoxError),
+    #[error("with context")]
+    Context(#[source] BoxError),
+}
+
+/// Ways to wrap an error. Like `anyhow`, some show only its source, and not the error itself.
+const WRAPPINGS: [fn(Fault) -> BoxError; 4] = [
+    |fault| fault.into(),
+    |fault| Wrapper::Transparent(fault.into()).into(),
+    |fault| Wrapper::Context(fault.into()).into(),
+    |fault| std::io::Error::other(fault).into(),
+];
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_is_heeded_inside_another_error() {
+    for wrap in WRAPPINGS {
+        let (origin, wall) = (capped(8), Seawall::in_process());
+        let bad_key =
+            move |_: u64| async move { Err::<Option<String>, _>(wrap(Fault::key("bad"))) };
+        let cache = wall.cache("one").ttl(MINUTE).origin(&origin).loader(bad_key).build().unwrap();
+        let answers = get_all(&cache, 0..20).await;
+        assert!(answers.iter().all(|answer| matches!(answer, Err(Error::Load(_)))));
+        assert!(!origin.stats().breaker_open);
+
+        let down =
+            move |_| async move { Err::<Vec<(u64, String)>, _>(wrap(Fault::origin("down"))) };
+        let cache = wall.cache("many").ttl(MINUTE).batch_loader(down).build().unwrap();
+        assert!(get_all(&cache, 0..20).await.iter().all(Result::is_err));
+        assert_eq!(cache.stats().origin_calls, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_reads_error_inside_another_is_not_held_against_this_origin() {
+    let origin = capped(8);
+    let nested = async |_: u64| Err::<Option<String>, _>(Wrapper::Context(Error::TimedOut.into()));
+    let cache = Seawall::in_process().cache("item").ttl(MINUTE).origin(&origin).loader(nested);
+    assert!(get_all(&cache.build().unwrap(), 0..20).await.iter().all(Result::is_err));
+    assert!(!origin.stats().breaker_open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_change_of_the_breaker_is_an_event() {
+    let (table, wall) = (Table::of(100, ms(0)), Seawall::in_process());
+    let origin = Origin::builder("db").breaker_min_failures(1).breaker_cooldown(ms(100));
+    let cache = table.cache(&wall).origin(&origin.build().unwrap()).build().unwrap();
+    let mut events = wall.events();
+    for (id, down) in [(0, true), (1, false), (2, true)] {
+        table.state().down = down;
+        assert_eq!(cache.get(&id).await.is_err(), down);
+        sleep(ms(100)).await;
+    }
+    let kinds = std::iter::from_fn(|| Some(events.try_recv().ok()?.kind()));
+    let expected = ["breaker_opened", "load_failed", "breaker_closed", "breaker_opened"];
+    assert_eq!(kinds.collect::<Vec<_>>(), expected);
 }

@@ -1,4 +1,4 @@
-use seawall::{Consistency, Error, MAX_KEY_LEN, Seawall};
+use seawall::{Consistency, Error, MAX_KEY_LEN, Origin, Seawall};
 
 use crate::table::*;
 
@@ -28,4 +28,18 @@ async fn a_key_is_refused_only_past_the_limit() {
     let longest = "k".repeat(MAX_KEY_LEN - "c:".len());
     assert!(matches!(cache.get(&longest).await, Err(Error::NotCached)));
     assert!(matches!(cache.get(&(longest + "k")).await, Err(Error::InvalidKey(_))));
+}
+
+#[test]
+fn an_origins_setting_that_cannot_work_is_refused_by_name() {
+    let origin = || Origin::builder("db");
+    for (builder, option) in [
+        (origin().max_concurrency(0), "max_concurrency"),
+        (origin().breaker_min_failures(0), "breaker_min_failures"),
+        (origin().breaker_failure_ratio(f64::NAN), "breaker_failure_ratio"),
+        (origin().breaker_failure_ratio(-1.0), "breaker_failure_ratio"),
+        (origin().breaker_failure_ratio(50.0), "breaker_failure_ratio"),
+    ] {
+        assert_eq!(builder.build().unwrap_err().option(), option);
+    }
 }

@@ -305,12 +305,10 @@ impl Store for Client {
     }
 
     fn status(&self) -> StoreStatus {
-        let nodes_up = self.links.iter().filter_map(Link::current).count();
-        StoreStatus {
-            kind: "simulated",
-            pushes: self.shape.pushes,
-            nodes: self.shape.nodes,
-            nodes_up,
-        }
+        let mut status = StoreStatus::default();
+        (status.kind, status.pushes) = ("simulated", self.shape.pushes);
+        status.nodes = self.shape.nodes;
+        status.nodes_up = self.links.iter().filter_map(Link::current).count();
+        status
     }
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{BoxError, Error, Event};
+use seawall::{BoxError, Error, Event, KeyState};
 use tokio::time::{Instant, sleep};
 
 use crate::ms;
@@ -182,12 +182,97 @@ async fn too_many_pending_invalidations_become_one_clear() {
     world.trouble(Between::ALL, Trouble::Down, ms(5000));
     let mut events = writer.wall.events();
     writer.write(0, true, Way::Key).await.unwrap_err();
-    writer.cache.invalidate_many(&Vec::from_iter(1000..61_000)).await.unwrap_err();
+    writer.cache.invalidate_many(&Vec::from_iter(1000..102_000)).await.unwrap_err();
     assert!(writer.wall.status().pending_invalidations < 1000);
     let mut events = std::iter::from_fn(|| events.try_recv().ok());
     assert!(events.any(|event| matches!(event, Event::InvalidationsOverflowed { .. })));
     sleep(ms(7000)).await;
     assert_eq!(other.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_of_keys_drops_no_invalidation_of_a_tag() {
+    let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let theirs = other.wall.cache::<u8, u8>("theirs").ttl(HOUR).tags(|_| vec!["shop".into()]);
+    let theirs = theirs.build().unwrap();
+    theirs.get_with(&0, async || Ok::<_, BoxError>(Some(1))).await.unwrap();
+    world.trouble(Between::process(writer.id), Trouble::Down, ms(2000));
+    writer.wall.invalidate_tag("shop").await.unwrap_err();
+    writer.cache.invalidate_many(&Vec::from_iter(0..101_000)).await.unwrap_err();
+    writer.wall.shutdown().await.unwrap();
+    sleep(ms(20)).await;
+    assert!(matches!(theirs.get(&0).await, Err(Error::NotCached)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_of_tags_clears_the_caches_here_and_is_reported() {
+    let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    other.read(0).await.unwrap();
+    world.trouble(Between::process(writer.id), Trouble::Down, ms(2000));
+    let mut events = writer.wall.events();
+    writer.write(0, true, Way::Tag).await.unwrap_err();
+    for tag in 0..101_000 {
+        writer.wall.invalidate_tag(&tag.to_string()).await.unwrap_err();
+    }
+    let mut events = std::iter::from_fn(|| events.try_recv().ok());
+    assert!(events.any(|event| matches!(event, Event::TagsDropped { .. })));
+    assert!(matches!(writer.wall.shutdown().await, Err(Error::TagsDropped)));
+    sleep(ms(20)).await;
+    assert_eq!(other.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn admissions_that_overflow_while_the_logs_node_is_down_rebuild_the_filter_and_clear_nothing()
+{
+    let shape = Shape { nodes: 3, ..Shape::REDIS };
+    let scenario = Scenario { filter: true, keys: 20, ..Scenario::plain(shape) };
+    let dead = shape.node_of("sw::filter:row");
+    let mut alive = (0..).filter(|key| shape.node_of(&format!("sw:row:{key}")) != dead);
+    let (kept, inserted) = (alive.next().unwrap(), alive.next().unwrap());
+    let world = World::new(scenario, |key| key != inserted);
+    let [writer, other] = [0, 1].map(|id| world.start(id));
+    sleep(ms(3000)).await;
+    other.read(kept).await.unwrap();
+    let rejects = async |key| other.cache.explain(&key).await.unwrap().rejected_by_filter;
+    assert!(rejects(inserted).await);
+
+    world.trouble(Between { process: Some(0), node: Some(dead) }, Trouble::Down, ms(2000));
+    writer.write(inserted, true, Way::Key).await.unwrap_err();
+    assert_eq!(writer.wall.status().pending_invalidations, 1);
+    writer.cache.invalidate_many(&Vec::from_iter(alive.take(101_000))).await.unwrap_err();
+    assert_eq!(writer.wall.status().pending_invalidations, 1);
+    sleep(ms(8000)).await;
+    assert_eq!((rejects(inserted).await, rejects(1 << 40).await), (false, true));
+    assert_eq!(other.cache.explain(&kept).await.unwrap().state, KeyState::Fresh);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_pending_key_is_counted_once() {
+    let (world, [writer]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    writer.cache.invalidate_many(&[1, 2, 3]).await.unwrap_err();
+    writer.wall.invalidate_tag("shop").await.unwrap_err();
+    assert_eq!(writer.wall.status().pending_invalidations, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_event_of_each_node_tells_its_state() {
+    let (world, [process]) = fleet(Scenario::plain(Shape { nodes: 3, ..Shape::REDIS })).await;
+    let mut events = process.wall.events();
+    sleep(ms(2000)).await;
+    world.trouble(Between::ALL, Trouble::Down, Duration::ZERO);
+    sleep(ms(600)).await;
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    sleep(ms(3000)).await;
+    let mut up = [const { Vec::new() }; 3];
+    while let Ok(event) = events.try_recv() {
+        match event {
+            Event::StoreLost { node, .. } => up[node].push(false),
+            Event::StoreRestored { node, .. } => up[node].push(true),
+            other => panic!("{other}"),
+        }
+    }
+    assert_eq!(up, [[false, true, false]; 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -262,7 +347,10 @@ async fn a_value_that_the_store_refuses_removes_the_old_one_and_is_still_shared(
     sleep(ms(1000)).await;
     let values = join_all((0..20).map(|_| cache.get_with(&0, load(2 << 20)))).await;
     assert!(values.into_iter().all(|value| value.unwrap().unwrap().len() == 2 << 20));
-    assert_eq!((cache.stats().loads, cache.explain(&0).await.unwrap().state), (2, "missing"));
+    assert_eq!(
+        (cache.stats().loads, cache.explain(&0).await.unwrap().state),
+        (2, KeyState::Missing)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -280,7 +368,7 @@ async fn a_process_that_has_waited_out_two_leases_loads_for_itself() {
     }
     sleep(ms(200)).await;
     assert!(waiting.is_finished() && !lease.lease.unwrap().is_finished());
-    assert_eq!(waiter.cache.explain(&0).await.unwrap().state, "missing");
+    assert_eq!(waiter.cache.explain(&0).await.unwrap().state, KeyState::Missing);
 }
 
 #[tokio::test(start_paused = true)]

@@ -119,7 +119,7 @@ impl World {
             .keep_warm(scenario.keep_warm)
             .local(scenario.local)
             .spread(scenario.spread)
-            .origin(&Origin::builder("table").max_concurrency(scenario.cap).build())
+            .origin(&Origin::builder("table").max_concurrency(scenario.cap).build().unwrap())
             .tags(|key| vec![format!("parity:{}", key % 2)])
             .loader(move |key| {
                 let rows = one.clone().select(id, vec![key]);

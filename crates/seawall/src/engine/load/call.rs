@@ -10,8 +10,9 @@ use tokio::time::timeout;
 use super::{Fetched, Loaded, Running};
 use crate::engine::Engine;
 use crate::engine::flight::{Flight, Mark};
+use crate::error::Culprit;
 use crate::origin::{Pass, Permit, Priority, Verdict};
-use crate::{BoxError, Error, Fault};
+use crate::{BoxError, Error};
 
 /// A key that needs loading.
 pub(crate) struct Errand {
@@ -86,11 +87,10 @@ impl Engine {
         let (verdict, may_be_one_key) = match result.as_ref().map_err(Option::as_deref) {
             Ok(_) => (Verdict::Healthy, false),
             Err(None) => (failing, false),
-            Err(Some(cause)) => match cause.downcast_ref() {
-                Some(Fault::Origin(_)) => (failing, false),
-                Some(Fault::Key(_)) => (Verdict::Blameless, true),
-                // A nested read has been held against its own origin already.
-                None if cause.is::<Error>() || only_key.is_none() => (Verdict::Blameless, true),
+            Err(Some(cause)) => match Culprit::of(cause) {
+                Some(Culprit::Origin) => (failing, false),
+                Some(Culprit::Key) => (Verdict::Blameless, true),
+                None if only_key.is_none() => (Verdict::Blameless, true),
                 None => (failing, true),
             },
         };

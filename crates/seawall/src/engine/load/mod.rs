@@ -3,6 +3,7 @@
 mod batch;
 mod call;
 mod nesting;
+mod tally;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,6 @@ use super::look::Sighting;
 use super::read::{History, Outcome, Trust};
 use super::{Engine, Failure};
 use crate::Error;
-use crate::alerts::Event;
 use crate::clock::Time;
 use crate::entry::MAX_VALUE_LEN;
 use crate::local::Value;
@@ -229,17 +229,14 @@ impl Engine {
         };
         let checked =
             loaded.and_then(|(fetched, began)| Ok((self.check(&fetched)?, fetched, began)));
-        if checked.as_ref().err().is_none_or(Error::is_failed_load) {
-            self.counters.count(Count::Load);
-            self.counters.add(Count::Refresh, is_refresh.into());
-        }
+        self.tally(flight, checked.as_ref().err(), is_refresh);
         match checked {
             Ok((value, fetched, began)) => {
                 let accepted = Box::pin(self.publish(flight, claim, fetched, value, began)).await;
                 Ended { accepted, error: None }
             }
             Err(error) => {
-                let record = Box::pin(self.record_failure(flight, claim, &error, is_refresh));
+                let record = Box::pin(self.record_failure(flight, claim, &error));
                 Ended { accepted: record.await, error: Some(error) }
             }
         }
@@ -311,13 +308,7 @@ impl Engine {
         false
     }
 
-    async fn record_failure(
-        &self,
-        flight: &Flight,
-        claim: Claim,
-        error: &Error,
-        is_refresh: bool,
-    ) -> bool {
+    async fn record_failure(&self, flight: &Flight, claim: Claim, error: &Error) -> bool {
         let (now, failures) = (self.site.now(), &self.notes.failures);
         let held = if let Claim::Leased(held) = claim { Some(held) } else { None };
         if !error.is_failed_load() {
@@ -332,13 +323,6 @@ impl Engine {
         let failure = Failure { error: error.clone(), in_a_row, retry_at };
         failures.note(flight.hash, failure, now, retry_at + FAILURE_MEMORY);
 
-        self.counters.count(Count::FailedLoad);
-        self.counters.add(Count::FailedRefresh, is_refresh.into());
-        let (cache, key, error) = (self.family.name.clone(), self.display(flight), error.clone());
-        self.site.process.alerts.raise(match is_refresh {
-            true => Event::RefreshFailed { cache, key, error },
-            false => Event::LoadFailed { cache, key, error },
-        });
         let Some(held) = held else { return true };
         let failed = self.policy.failed(held.entry.clone(), now);
         !matches!(held.end_with(&failed, false).await, Ok(None))

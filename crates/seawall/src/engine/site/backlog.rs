@@ -1,6 +1,6 @@
 //! The invalidations that this process still owes the store, or may owe it again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::clock::Time;
 
 /// A node that is lost may have lost the writes of this long before.
 const REPLAY: Duration = Duration::from_secs(10);
+/// These bound each kind of notice by itself, so that a flood of one costs the others nothing.
 const MOST_PENDING: usize = 100_000;
 const MOST_LANDED: usize = 250_000;
 
@@ -22,64 +23,99 @@ const MOST_LANDED: usize = 250_000;
 pub(super) struct Notice {
     pub key: Arc<str>,
     pub act: Act,
-    /// The caches that must be cleared if this is dropped; `None` is all of them.
+    /// `None` for a tag, which any cache of any process may have.
     pub family: Option<Arc<Family>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Act {
     Delete,
+    DeleteTag,
     /// Add the key to its family's filter.
     Admit,
 }
 
+impl Act {
+    pub const ALL: [Self; 3] = [Self::Delete, Self::DeleteTag, Self::Admit];
+}
+
+/// What is remembered of a notice that there was no room for: its act, and its family's name.
+type Dropped = (Act, Option<String>);
+
 impl Notice {
-    pub fn delete(key: impl Into<Arc<str>>, family: Option<&Arc<Family>>) -> Self {
-        Self { key: key.into(), act: Act::Delete, family: family.cloned() }
+    pub fn delete(key: impl Into<Arc<str>>, family: &Arc<Family>) -> Self {
+        Self { key: key.into(), act: Act::Delete, family: Some(family.clone()) }
+    }
+
+    fn dropped(self) -> Dropped {
+        (self.act, self.family.map(|family| family.name.clone()))
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Backlog {
     state: Mutex<State>,
-    /// The length of `pending`, which every read looks at.
-    pending_len: AtomicUsize,
+    /// The number of keys and tags that are yet to be deleted, which every read looks at.
+    deletes: AtomicUsize,
     pub(super) wake: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// Failed notices, each with the number of its last failure.
-    pending: BTreeMap<(Act, Arc<str>), (u64, Notice)>,
+    ledgers: [Ledger; Act::ALL.len()],
     failures: u64,
     /// The value of `failures` when each node was last lost.
     losses: BTreeMap<usize, u64>,
-    /// How many of `pending` stand for whole caches, and so can't be made fewer.
-    irreducible: usize,
-    /// Notices that landed lately, and on which node.
-    landed: VecDeque<(Time, usize, Notice)>,
-    /// When the newest notice that `landed` had no room for landed, for each family.
-    forgotten: BTreeMap<Option<String>, Time>,
+    /// When the newest of the notices that `landed` had no room for landed.
+    forgotten: BTreeMap<Dropped, Time>,
     /// Notices to repeat, by when.
     repeats: BTreeMap<Time, Vec<Notice>>,
+    has_dropped_tags: bool,
     tended: bool,
 }
 
+/// The notices of one act.
+#[derive(Default)]
+struct Ledger {
+    /// Failed notices, each with the number of its last failure.
+    pending: BTreeMap<Arc<str>, (u64, Notice)>,
+    /// Notices that landed lately, and on which node.
+    landed: VecDeque<(Time, usize, Notice)>,
+}
+
+impl State {
+    fn of(&mut self, act: Act) -> &mut Ledger {
+        &mut self.ledgers[act as usize]
+    }
+
+    fn deletes(&mut self) -> usize {
+        self.of(Act::Delete).pending.len() + self.of(Act::DeleteTag).pending.len()
+    }
+}
+
 impl Backlog {
+    /// The keys and tags that are yet to be deleted; but at least 1 while anything is owed.
     pub fn pending(&self) -> usize {
-        self.pending_len.load(SeqCst)
+        let mut state = self.state.lock();
+        state.deletes().max(state.of(Act::Admit).pending.len().min(1))
     }
 
     /// Whether the store's record of `key` is one that this process has failed to delete.
     pub fn bypasses(&self, key: &str) -> bool {
-        self.pending() > 0 && self.state.lock().pending.contains_key(&(Act::Delete, key.into()))
+        self.deletes.load(SeqCst) > 0 && {
+            let mut state = self.state.lock();
+            [Act::Delete, Act::DeleteTag].iter().any(|&act| state.of(act).pending.contains_key(key))
+        }
     }
 
     /// Whether the filter's log with this key may lack something that this process has invalidated.
     pub fn owes_log(&self, key: &str) -> bool {
-        let owes_admission =
-            || self.state.lock().pending.keys().next_back().is_some_and(|id| id.0 == Act::Admit);
-        self.pending() > 0 && owes_admission() || self.bypasses(key)
+        let mut state = self.state.lock();
+        !state.of(Act::Admit).pending.is_empty() || state.of(Act::Delete).pending.contains_key(key)
+    }
+
+    pub(super) fn has_dropped_tags(&self) -> bool {
+        self.state.lock().has_dropped_tags
     }
 
     /// A write sent from now on makes good the failures up to this number.
@@ -101,18 +137,17 @@ impl Backlog {
         if node.and_then(|node| state.losses.get(&node)).is_some_and(|&loss| loss > failures) {
             return false;
         }
-        let id = (notice.act, notice.key.clone());
-        if state.pending.get(&id).is_some_and(|&(failure, _)| failure <= failures) {
-            state.pending.remove(&id);
-            state.irreducible = state.irreducible.min(state.pending.len());
-            self.pending_len.store(state.pending.len(), SeqCst);
+        let Ledger { pending, landed } = state.of(notice.act);
+        if pending.get(&notice.key).is_some_and(|&(failure, _)| failure <= failures) {
+            pending.remove(&notice.key);
         }
-        state.landed.extend(node.map(|node| (now, node, notice)));
-        if state.landed.len() > MOST_LANDED
-            && let Some((time, _, notice)) = state.landed.pop_front()
+        landed.extend(node.map(|node| (now, node, notice)));
+        if landed.len() > MOST_LANDED
+            && let Some((time, _, notice)) = landed.pop_front()
         {
-            state.forgotten.insert(notice.family.map(|family| family.name.clone()), time);
+            state.forgotten.insert(notice.dropped(), time);
         }
+        self.deletes.store(state.deletes(), SeqCst);
         true
     }
 
@@ -131,8 +166,8 @@ impl Backlog {
         std::mem::replace(repeats, later).into_values().flatten().collect()
     }
 
-    pub(super) fn pending_notices(&self) -> Vec<Notice> {
-        self.state.lock().pending.values().map(|(_, notice)| notice.clone()).collect()
+    pub(super) fn pending_notices(&self, act: Act) -> Vec<Notice> {
+        self.state.lock().of(act).pending.values().map(|(_, notice)| notice.clone()).collect()
     }
 
     /// Gives true if no task was tending the backlog, and the caller must start one.
@@ -143,12 +178,14 @@ impl Backlog {
     /// Forgets what is too old to replay. Gives false, and is then untended, if nothing is left.
     pub(super) fn keep_tending(&self, now: Time) -> bool {
         let mut state = self.state.lock();
-        let old = state.landed.partition_point(|&(time, ..)| time + REPLAY < now);
-        state.landed.drain(..old);
-        state.tended =
-            !(state.landed.is_empty() && state.pending.is_empty() && state.repeats.is_empty());
-        if !state.tended {
-            state.landed.shrink_to_fit();
+        state.tended = !state.repeats.is_empty();
+        for act in Act::ALL {
+            let Ledger { pending, landed } = state.of(act);
+            landed.drain(..landed.partition_point(|&(time, ..)| time + REPLAY < now));
+            if landed.is_empty() {
+                landed.shrink_to_fit();
+            }
+            state.tended |= !(landed.is_empty() && pending.is_empty());
         }
         state.tended
     }
@@ -157,7 +194,7 @@ impl Backlog {
 impl Process {
     /// From now until they land, reads in this process go around these keys.
     pub(super) fn owe(&self, notices: Vec<Notice>) {
-        self.owe_with_clears(notices, Vec::new());
+        self.owe_with_dropped(notices, BTreeSet::new());
     }
 
     /// Owes again what a lost node may have lost.
@@ -167,51 +204,71 @@ impl Process {
         state.failures = loss;
         state.losses.insert(node, loss);
         let mut again = Vec::new();
-        state.landed.retain(|(time, landed_on, notice)| {
-            again.extend((*landed_on == node && now <= *time + REPLAY).then(|| notice.clone()));
-            *landed_on != node
-        });
+        for ledger in &mut state.ledgers {
+            ledger.landed.retain(|(time, landed_on, notice)| {
+                again.extend((*landed_on == node && now <= *time + REPLAY).then(|| notice.clone()));
+                *landed_on != node
+            });
+        }
         let forgotten = std::mem::take(&mut state.forgotten).into_iter();
-        let forgotten = forgotten.filter(|&(_, time)| now <= time + REPLAY).map(|(name, _)| name);
+        let forgotten = forgotten.filter(|&(_, time)| now <= time + REPLAY).map(|(what, _)| what);
         drop(state);
-        self.owe_with_clears(again, forgotten.collect());
+        self.owe_with_dropped(again, forgotten.collect());
     }
 
-    fn owe_with_clears(&self, mut notices: Vec<Notice>, mut to_clear: Vec<Option<String>>) {
+    fn owe_with_dropped(&self, mut notices: Vec<Notice>, mut dropped: BTreeSet<Dropped>) {
         let families = self.families();
         let mut state = self.backlog.state.lock();
-        let overflows = state.pending.len() + notices.len() > MOST_PENDING + state.irreducible;
-        if overflows {
-            let owed = std::mem::take(&mut state.pending).into_values().map(|(_, notice)| notice);
-            let names = owed.chain(notices.drain(..)).map(|notice| notice.family);
-            to_clear.extend(names.map(|family| Some(family?.name.clone())));
-            to_clear.sort_unstable();
-            to_clear.dedup();
+        // The notices that clear a cache can't be made fewer, so they have room of their own.
+        let most = MOST_PENDING + families.len() * Family::CLEAR_KEYS;
+        for act in Act::ALL {
+            let pending = &mut state.of(act).pending;
+            if pending.len() + notices.iter().filter(|notice| notice.act == act).count() > most {
+                let owed = std::mem::take(pending).into_values().map(|(_, notice)| notice);
+                let new = notices.extract_if(.., |notice| notice.act == act);
+                dropped.extend(owed.chain(new).map(Notice::dropped));
+            }
         }
-        let named = |family: &&Arc<Family>| {
-            to_clear.iter().any(|name| name.as_ref().is_none_or(|name| *name == family.name))
-        };
-        let cleared: Vec<_> = families.iter().filter(named).collect();
-        for &family in &cleared {
-            let keys = family.clear_keys(&self.keys);
-            notices.extend(keys.map(|key| Notice::delete(key, Some(family))));
-        }
+        state.has_dropped_tags |= dropped.contains(&(Act::DeleteTag, None));
+        let events = self.stand_in_for(&dropped, &families, &mut notices);
         state.failures += 1;
         for notice in &notices {
             let owed = (state.failures, notice.clone());
-            state.pending.insert((notice.act, notice.key.clone()), owed);
+            state.of(notice.act).pending.insert(notice.key.clone(), owed);
         }
-        if overflows {
-            state.irreducible = state.pending.len();
-        }
-        self.backlog.pending_len.store(state.pending.len(), SeqCst);
+        self.backlog.deletes.store(state.deletes(), SeqCst);
         drop(state);
 
         notices.iter().for_each(|notice| self.apply(notice));
-        for family in cleared {
-            self.alerts.raise(Event::InvalidationsOverflowed { cache: family.name.clone() });
-        }
+        events.into_iter().for_each(|event| self.alerts.raise(event));
         self.backlog.wake.notify_one();
+    }
+
+    /// Adds the few notices that do the work of the many dropped, and gives what to report.
+    fn stand_in_for(
+        &self,
+        dropped: &BTreeSet<Dropped>,
+        families: &[Arc<Family>],
+        notices: &mut Vec<Notice>,
+    ) -> Vec<Event> {
+        if dropped.is_empty() {
+            return Vec::new();
+        }
+        // Only the caches that this process knows can be cleared; others may have the tags too.
+        let tags = dropped.contains(&(Act::DeleteTag, None));
+        let mut events = Vec::from_iter(tags.then_some(Event::TagsDropped {}));
+        for family in families {
+            let has_dropped = |act| dropped.contains(&(act, Some(family.name.clone())));
+            if tags || has_dropped(Act::Delete) {
+                let keys = family.clear_keys(&self.keys);
+                notices.extend(keys.map(|key| Notice::delete(key, family)));
+                events.push(Event::InvalidationsOverflowed { cache: family.name.clone() });
+            } else if has_dropped(Act::Admit) {
+                // Without its log the filter is built anew, and the entries can stay.
+                notices.push(Notice::delete(&*family.log.key, family));
+            }
+        }
+        events
     }
 
     /// A notice's effect on this process.

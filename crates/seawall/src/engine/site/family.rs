@@ -28,11 +28,14 @@ pub(crate) struct Family {
 }
 
 impl Family {
+    /// How many keys [`clear_keys`](Self::clear_keys) gives.
+    pub const CLEAR_KEYS: usize = SALTS + 1;
+
     pub fn new(name: &str, keys: &Keyspace) -> Self {
         Self {
             name: name.to_owned(),
             log: Arc::new(Log::new(name, keys)),
-            outdated_copies: Recent::default(),
+            outdated_copies: Recent::lossless(),
             clear_tags: (0..SALTS).map(|_| OnceLock::new()).collect(),
             spread: AtomicUsize::new(1),
             tag_settle: Mutex::default(),

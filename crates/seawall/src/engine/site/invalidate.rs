@@ -44,7 +44,7 @@ impl Site {
     ) -> Result<(), Error> {
         let mut notices = Vec::with_capacity(2 * keys.len());
         for key in keys {
-            let delete = Notice::delete(key, Some(family));
+            let delete = Notice::delete(key, family);
             // Even without a filter of its own: another process's cache of this name may have one.
             notices.extend([Notice { act: Act::Admit, ..delete.clone() }, delete]);
         }
@@ -53,7 +53,7 @@ impl Site {
 
     pub async fn invalidate_tag(self: &Arc<Self>, tag: &str) -> Result<(), Error> {
         let settle = self.process.families().iter().map(|family| family.tag_settle()).max();
-        let notice = Notice::delete(self.tag_key(tag)?, None);
+        let notice = Notice { key: self.tag_key(tag)?.into(), act: Act::DeleteTag, family: None };
         self.invalidate(vec![notice], settle.unwrap_or_default()).await
     }
 
@@ -63,12 +63,12 @@ impl Site {
         settle: Duration,
     ) -> Result<(), Error> {
         let keys = family.clear_keys(&self.process.keys);
-        self.invalidate(keys.map(|key| Notice::delete(key, Some(family))).collect(), settle).await
+        self.invalidate(keys.map(|key| Notice::delete(key, family)).collect(), settle).await
     }
 
     /// Adds a key to the fleet's filter, in the background.
     pub fn admit(self: &Arc<Self>, family: &Arc<Family>, key: &str) {
-        let notices = vec![Notice { act: Act::Admit, ..Notice::delete(key, Some(family)) }];
+        let notices = vec![Notice { act: Act::Admit, ..Notice::delete(key, family) }];
         drop(Unsent { site: self, notices });
     }
 
@@ -165,7 +165,12 @@ impl Site {
     }
 
     async fn retry(&self) -> Result<(), StoreError> {
-        let mut notices = self.process.backlog.pending_notices();
+        // Each act by itself: all of a filter's admissions can be waiting for one dead node.
+        let acts = Act::ALL.map(|act| self.retry_all(self.process.backlog.pending_notices(act)));
+        join_all(acts).await.into_iter().collect()
+    }
+
+    async fn retry_all(&self, mut notices: Vec<Notice>) -> Result<(), StoreError> {
         // Mixed, so that the keys of a dead node don't stand in the way of the others.
         fastrand::shuffle(&mut notices);
         let mut result = Ok(());
@@ -194,6 +199,7 @@ impl Site {
         // Repeats that aren't due yet are better sent early than never.
         let _ =
             self.invalidate(backlog.take_repeats(Time::NEVER - RETRY_EVERY), Duration::ZERO).await;
-        Ok(self.retry().await?)
+        let retried = self.retry().await;
+        if backlog.has_dropped_tags() { Err(Error::TagsDropped) } else { Ok(retried?) }
     }
 }
