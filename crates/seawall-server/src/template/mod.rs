@@ -136,13 +136,14 @@ impl Template {
     }
 
     /// `product` for `product:{id}` or `product:{shop}:{id}`: the form of the keys of a library
-    /// cache.
+    /// cache. That escapes a colon in one of several parts, which a `rest` placeholder doesn't.
     pub fn head(&self) -> Option<&str> {
         let (head, parts) = self.segments.split_first()?;
         let bare = |part: &Segment| {
             part.placeholder.is_some() && part.prefix.is_empty() && part.suffix.is_empty()
         };
-        (head.placeholder.is_none() && !parts.is_empty() && parts.iter().all(bare))
+        let spelled_alike = parts.len() == 1 || (parts.len() > 1 && !self.is_open_ended());
+        (head.placeholder.is_none() && spelled_alike && parts.iter().all(bare))
             .then_some(&head.prefix)
     }
 
