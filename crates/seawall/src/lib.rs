@@ -67,7 +67,7 @@ mod wall;
 
 pub use crate::alerts::Event;
 pub use crate::cache::{Answer, Cache, CacheBuilder, Codec, Expiring, Leased, Loadable, Warmed};
-pub use crate::engine::{Explanation, KeyState, Lease, LeaseToken, Source};
+pub use crate::engine::{Explanation, KeyState, Lease, LeaseToken, MAX_TAGS, Source};
 pub use crate::entry::MAX_VALUE_LEN;
 pub use crate::error::{BoxError, Error, Fault, SetupError, WriteError};
 pub use crate::hot::HotKey;

@@ -40,7 +40,8 @@ use crate::stats::Counters;
 
 use crate::{BoxError, Error};
 
-const MOST_TAGS: usize = 64;
+/// The most tags that one key can have.
+pub const MAX_TAGS: usize = 64;
 
 /// Turns a stored body into a value, and gives the memory that it holds.
 pub(crate) type Decode = Box<dyn Fn(&[u8]) -> Result<(Value, usize), BoxError> + Send + Sync>;
@@ -95,7 +96,7 @@ impl Engine {
     pub fn subject(&self, key: Spelling<'_>, mut tags: Vec<String>) -> Result<Subject, Error> {
         tags.sort_unstable();
         tags.dedup();
-        if tags.len() > MOST_TAGS {
+        if tags.len() > MAX_TAGS {
             return Err(Error::InvalidKey("it has more than 64 tags"));
         }
         let names = tags.iter().fold(0, |hash, tag| xxh3_64_with_seed(tag.as_bytes(), hash));
