@@ -14,13 +14,12 @@ type Builder = CacheBuilder<String, Vec<u8>>;
 
 pub(super) fn build(
     wall: &Seawall,
-    name: &str,
     settings: &RouteSettings,
     origin: Option<&Origin>,
     source: &Source,
 ) -> Result<Cache<String, Vec<u8>>, ConfigError> {
     let template = Arc::new(settings.key.clone());
-    let mut builder = wall.cache(name).whole_keys().ttl(settings.ttl);
+    let mut builder = wall.cache(&identity::cache_name(settings)).whole_keys().ttl(settings.ttl);
 
     /// Each of these keys is a builder method of the same name.
     macro_rules! pass_on {

@@ -1,7 +1,5 @@
 //! What decides whether two caches share entries: a name and a version.
 
-use std::collections::HashMap;
-
 use crate::config::{Lookup, OriginSettings, RouteSettings};
 use crate::origins::is_secret;
 use crate::origins::sql::TableSettings;
@@ -11,18 +9,18 @@ use crate::template::Pattern;
 /// never meet.
 const DERIVED: &str = "route/";
 
-/// The name of each route's cache. `product:{id}` is `product`, as the library cache with those
-/// keys is.
-pub(super) fn cache_names(routes: &[RouteSettings]) -> Vec<String> {
-    let mut uses = HashMap::new();
-    for head in routes.iter().filter_map(|route| route.key.head()) {
-        *uses.entry(head).or_insert(0) += 1;
-    }
-    let name = |route: &RouteSettings| match route.key.head() {
-        Some(head) if uses[head] == 1 && !head.starts_with(DERIVED) => head.to_owned(),
+/// The name of a route's cache. `product:{id}` is `product`, as the library cache with those keys is.
+///
+/// It depends on no other route, since a cache that is renamed loses its entries. So
+/// `product:{shop}:{id}`, which may stand beside that one, takes the head only as its own name.
+pub(super) fn cache_name(route: &RouteSettings) -> String {
+    let has_one_part = route.key.placeholders().count() == 1;
+    match route.key.head() {
+        Some(head) if (has_one_part || head == route.name) && !head.starts_with(DERIVED) => {
+            head.to_owned()
+        }
         _ => format!("{DERIVED}{}", route.name),
-    };
-    routes.iter().map(name).collect()
+    }
 }
 
 /// A digest of all that shapes the route's values and its filter. `None` if Seawall makes neither.

@@ -31,7 +31,6 @@ pub struct Route {
     /// False if the application loads for itself.
     pub loads: bool,
     settings: RouteSettings,
-    cache_name: String,
     origin: Option<Arc<Origin>>,
     warm_keys: Option<KeyList>,
     warmed: OnceCell<()>,
@@ -98,17 +97,15 @@ impl Routes {
             try_join_all(origins).await?.into_iter().unzip();
 
         let mut routes = Vec::new();
-        for (settings, cache_name) in
-            config.routes.iter().zip(identity::cache_names(&config.routes))
-        {
+        for settings in &config.routes {
             let position = origins
                 .iter()
                 .position(|origin| Some(&origin.settings.name) == settings.origin.as_ref());
             let origin = position.map(|position| &origins[position]);
             let kept =
                 previous.and_then(|previous| previous.named(&settings.name)).filter(|kept| {
-                    (&kept.settings, &kept.cache_name, kept.origin.as_ref().map(Arc::as_ptr))
-                        == (settings, &cache_name, origin.map(Arc::as_ptr))
+                    (&kept.settings, kept.origin.as_ref().map(Arc::as_ptr))
+                        == (settings, origin.map(Arc::as_ptr))
                 });
             if let Some(kept) = kept {
                 routes.push(kept.clone());
@@ -121,10 +118,9 @@ impl Routes {
             routes.push(Arc::new(Route {
                 name: settings.name.clone(),
                 template: settings.key.to_string(),
-                cache: cache::build(wall, &cache_name, settings, origin.map(Arc::as_ref), &source)?,
+                cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source)?,
                 loads: settings.lookup.is_some(),
                 settings: settings.clone(),
-                cache_name,
                 origin: origin.cloned(),
                 warm_keys: source.warm_up,
                 warmed: OnceCell::new(),

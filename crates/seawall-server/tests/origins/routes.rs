@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall::{BoxError, Error};
 use seawall_server::routes::Resolved;
 use seawall_testkit::HttpOrigin;
 
@@ -63,6 +64,47 @@ async fn routes_with_one_head_are_cleared_apart() {
     shop.run("DELETE FROM items");
     served.route(1).cache.clear().await.unwrap();
     assert_eq!(served.get_together(&keys).await, [&item(1), "absent", &item(1)]);
+}
+
+#[tokio::test]
+async fn adding_a_route_with_the_same_head_keeps_the_entries() {
+    let shop = shop();
+    let named = "key = 'item:{id:int}:{name}'\ntable = 'items'";
+    for (routes, key) in [([ITEMS, named], "item:1"), ([named, ITEMS], "item:1:item 1")] {
+        let old = serve(&shop.url(), &routes[..1]).await;
+        old.get(key).await;
+        let new = old.reload(&config(&shop.url(), &routes)).await;
+        assert_eq!(new.get(key).await, item(1));
+        assert!(Arc::ptr_eq(old.routes.named("r0").unwrap(), new.routes.named("r0").unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn a_composite_key_is_shared_only_where_the_library_spells_it_alike() {
+    let served = Served::start(
+        "[route.stock]\nkey = 'stock:{shop}:{sku}'\nttl = '1h'\n\
+         [route.page]\nkey = 'page:{site}:{path:rest}'\nttl = '1h'",
+    )
+    .await;
+    let library = |name| {
+        let cache = served.wall.cache::<(String, String), Vec<u8>>(name);
+        let load = async |(_, last): (String, String)| Ok::<_, BoxError>(Some(last.into_bytes()));
+        cache.ttl(Duration::from_secs(60)).loader(load).build_bytes().unwrap()
+    };
+    library("stock").get(&("s".to_owned(), "a".to_owned())).await.unwrap();
+    assert_eq!(served.get("stock:s:a").await, "a");
+
+    // The library keeps the path `a:b` where the route keeps the path `a\:b`.
+    library("page").get(&("s".to_owned(), "a:b".to_owned())).await.unwrap();
+    assert!(matches!(served.try_get(r"page:s:a\:b").await, Err(Error::NotCached)));
+
+    let whole = served.wall.cache::<String, Vec<u8>>("route/page").whole_keys();
+    let load = async |key: String| Ok::<_, BoxError>(Some(key.into_bytes()));
+    let whole = whole.ttl(Duration::from_secs(60)).loader(load).build_bytes().unwrap();
+    whole.get("page:s:a:b").await.unwrap();
+    assert_eq!(served.get("page:s:a:b").await, "page:s:a:b");
+    whole.invalidate("page:s:a:b").await.unwrap();
+    assert!(matches!(served.try_get("page:s:a:b").await, Err(Error::NotCached)));
 }
 
 #[tokio::test]
