@@ -10,6 +10,7 @@ use crate::origins::Address;
 
 pub(super) const KEYS: &[&str] = &[
     "url",
+    "same_as",
     "max_concurrency",
     "headers",
     "tls_ca",
@@ -22,6 +23,8 @@ pub(super) const KEYS: &[&str] = &[
 pub(crate) struct OriginSettings {
     pub name: String,
     pub address: Address,
+    /// Where the same data is or was. It names the entries, and is never contacted.
+    pub same_as: Option<Address>,
     pub headers: HeaderMap,
     pub max_concurrency: usize,
     pub breaker_min_failures: Option<u32>,
@@ -42,8 +45,17 @@ impl OriginSettings {
         if is_database && section.place.has("headers") {
             return Err(section.error("headers", "only an HTTP origin has headers; remove them"));
         }
+        let same_as = section.url("same_as")?.map(|url| {
+            match Address::parse(&url, section.place.folder(), None)? {
+                other if other.dialect() == address.dialect() => Ok(other),
+                _ => {
+                    Err("it is another kind of origin than `url`; correct or remove it".to_owned())
+                }
+            }
+        });
         Ok(Self {
             name: name.to_owned(),
+            same_as: same_as.transpose().map_err(|problem| section.error("same_as", problem))?,
             address,
             headers: section
                 .table("headers")?

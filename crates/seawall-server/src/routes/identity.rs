@@ -45,7 +45,7 @@ pub(super) fn version(route: &RouteSettings, origin: &OriginSettings) -> Option<
         lookup,
         route.many,
         route.filter_query,
-        origin.address.identity(),
+        origin.same_as.as_ref().unwrap_or(&origin.address).identity(),
         headers
     ]);
     Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(shape.to_string().as_bytes())))

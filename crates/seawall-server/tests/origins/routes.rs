@@ -5,7 +5,7 @@ use seawall::{BoxError, Error};
 use seawall_server::routes::Resolved;
 use seawall_testkit::HttpOrigin;
 
-use crate::support::{ITEMS, Served, Sqlite, config, item, serve};
+use crate::support::{ITEMS, Served, Sqlite, assert_has, config, item, refusal, serve};
 
 fn shop() -> Sqlite {
     Sqlite::new(
@@ -154,6 +154,27 @@ async fn a_new_password_keeps_the_entries_and_a_new_language_does_not() {
     origin.set("/1", "second");
     assert_eq!(served.reload(&config("new", "en")).await.get("p:1").await, "first");
     assert_eq!(served.reload(&config("new", "fr")).await.get("p:1").await, "second");
+}
+
+#[tokio::test]
+async fn an_origin_at_another_address_keeps_the_entries_only_with_same_as() {
+    let (old, new) = (HttpOrigin::start().await, HttpOrigin::start().await);
+    old.set("/1", "old");
+    new.set("/1", "new");
+    let config = |url: &str, more: &str| {
+        config(url, &["key = 'p:{id}'\npath = '/{id}'"])
+            .replace("[route", &format!("{more}\n[route"))
+    };
+    let served = Served::start(&config(old.url(), "")).await;
+    served.get("p:1").await;
+    let moved = served.reload(&config(new.url(), &format!("same_as = '{}'", old.url()))).await;
+    assert_eq!(moved.get("p:1").await, "old");
+    assert_eq!(moved.get("p:2").await, "absent");
+    assert_eq!((old.requests(), new.requests()), (1, 1));
+    assert_eq!(served.reload(&config(new.url(), "")).await.get("p:1").await, "new");
+
+    let refused = refusal(&config(new.url(), "same_as = 'sqlite://shop.db'")).await;
+    assert_has(&refused, &[":3: origin.db.same_as", "another kind"]);
 }
 
 #[tokio::test]
