@@ -43,7 +43,7 @@ impl Leases {
             return Ok(Answer::Now(Reply::Array(vec![Reply::Nil, Reply::Nil])));
         };
         let claim = Claim::new(Access::Read, [target.key.as_str()]);
-        let leases = self.clone();
+        let (leases, route) = (self.clone(), target.route.clone());
         let request = LeaseRequest {
             target,
             wait,
@@ -53,7 +53,7 @@ impl Leases {
         let at_front = request.at_front.clone();
         let job =
             Job::new(claim, async move { request.answer(&leases).await.unwrap_or_else(failure) });
-        Ok(Answer::Later(job.signal_at_front(at_front)))
+        Ok(Answer::Later(job.reading(Some(route)).signal_at_front(at_front)))
     }
 
     pub fn finish(
@@ -126,14 +126,11 @@ impl LeaseRequest {
     ///
     /// So such a lease is given back, and asked for again once its reply can go out.
     async fn answer(&self, leases: &Leases) -> Result<Reply, Error> {
+        let OwnedTarget { route, key } = &self.target;
         let left = |limit: Duration| limit.saturating_sub(self.arrived.elapsed());
         loop {
-            let leased = self
-                .target
-                .route
-                .cache
-                .lease(self.target.key.as_str(), self.wait.map(left))
-                .await?;
+            let leased = route.cache.lease(key.as_str(), self.wait.map(left)).await?;
+            route.window.observe(leased.value.as_deref());
             let token = match leased.lease {
                 None => Reply::Nil,
                 Some(lease)

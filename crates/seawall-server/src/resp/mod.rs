@@ -28,6 +28,5 @@ mod session;
 mod target;
 #[cfg(test)]
 mod tests;
-mod window;
 
 pub(crate) use connection::{refuse, serve};

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::buffer::Buffer;
 use super::order::{Claim, Order, Start};
 use super::reply::{Protocol, Reply};
-use super::window::Window;
+use crate::routes::{Route, Window};
 
 /// Nothing more is encoded while this much waits for the client to read it.
 pub(super) const MAX_UNSENT: usize = 64 << 10;
@@ -38,17 +39,23 @@ pub(super) struct Job {
     claim: Claim,
     work: BoxFuture<'static, Reply>,
     at_front: Option<CancellationToken>,
+    reads: Option<Arc<Route>>,
     size: usize,
 }
 
 impl Job {
     pub fn new(claim: Claim, work: impl Future<Output = Reply> + Send + 'static) -> Self {
-        Self { claim, work: work.boxed(), at_front: None, size: 0 }
+        Self { claim, work: work.boxed(), at_front: None, reads: None, size: 0 }
     }
 
     /// Declares the bytes that the work holds beyond those of its request.
     pub fn holding(self, size: usize) -> Self {
         Self { size, ..self }
+    }
+
+    /// Makes the work wait for a place in the window of `route`.
+    pub fn reading(self, route: Option<Arc<Route>>) -> Self {
+        Self { reads: route, ..self }
     }
 
     /// Fires `signal` when every earlier command has been answered.
@@ -122,12 +129,19 @@ struct Slot {
     start: Start,
     unstarted: Option<BoxFuture<'static, Reply>>,
     at_front: Option<CancellationToken>,
+    reads: Option<Arc<Route>>,
     /// Once the job has ended: the parts of its reply that are yet to be written, last first.
     parts: Option<Vec<Reply>>,
     protocol: Protocol,
     /// The replies to the requests between this job and the next.
     following: Vec<u8>,
     size: usize,
+}
+
+impl Slot {
+    fn window(&self) -> usize {
+        self.reads.as_ref().map_or(Window::MAX_SIZE, |route| route.window.size())
+    }
 }
 
 #[derive(Default)]
@@ -137,7 +151,6 @@ struct Queue {
     first: usize,
     running: FuturesUnordered<Numbered>,
     order: Order,
-    window: Window,
     /// How many slots, from the front, are in the window; and their keys.
     admitted: usize,
     admitted_keys: usize,
@@ -152,7 +165,7 @@ impl Queue {
 
     fn push(
         &mut self,
-        Job { claim, work, at_front, size }: Job,
+        Job { claim, work, at_front, reads, size }: Job,
         request_len: usize,
         protocol: Protocol,
     ) {
@@ -165,6 +178,7 @@ impl Queue {
             start,
             unstarted,
             at_front,
+            reads,
             parts: None,
             protocol,
             following,
@@ -186,8 +200,8 @@ impl Queue {
             signal.cancel();
         }
         self.start(0);
-        while self.admitted_keys < self.window.size()
-            && let Some(slot) = self.slots.get(self.admitted)
+        while let Some(slot) = self.slots.get(self.admitted)
+            && self.admitted_keys < slot.window()
         {
             self.admitted_keys += slot.claim.weight();
             if slot.start == Start::InWindow {
@@ -199,9 +213,6 @@ impl Queue {
 
     fn collect(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some((number, reply))) = self.running.poll_next_unpin(cx) {
-            if let len @ 1.. = reply.longest_value() {
-                self.window.observe(len);
-            }
             self.slots[number - self.first].parts = Some(vec![reply]);
         }
     }

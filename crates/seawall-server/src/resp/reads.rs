@@ -11,7 +11,6 @@ use super::parser::Arguments;
 use super::pipeline::{Answer, Job, Pipeline};
 use super::reply::{Protocol, Reply, write_array_head, write_value};
 use super::target::{OwnedTarget, Target, by_route};
-use super::window::Window;
 use crate::routes::{Route, Routes};
 
 /// A failure is the reply to the whole `MGET`, so all its values are held before any is sent.
@@ -33,9 +32,11 @@ pub(super) fn get(routes: &Routes, key: &[u8], pipeline: &mut Pipeline) -> Resul
 }
 
 fn get_job(target: OwnedTarget) -> Job {
+    let route = target.route.clone();
     Job::new(Claim::new(Access::Read, [target.key.as_str()]), async move {
         get_one(&target.route, &target.key).await.map_or_else(failure, Reply::value)
     })
+    .reading(Some(route))
 }
 
 pub(super) fn mget(
@@ -66,7 +67,7 @@ pub(super) fn mget(
     // The rest may yet fail, so the hits wait with it.
     let hits = out.split_off(start);
     let rest = Fetch::new(targets);
-    let size = hits.len() + rest.size();
+    let (size, route) = (hits.len() + rest.size(), rest.narrowest_route());
     let job = Job::new(rest.claim(), async move {
         let (mut values, mut len) = (Vec::new(), hits.len());
         let fetched = rest.run(|value| {
@@ -84,12 +85,12 @@ pub(super) fn mget(
             Err(error) => error,
         }
     });
-    Ok(Answer::Later(job.holding(size)))
+    Ok(Answer::Later(job.holding(size).reading(route)))
 }
 
 pub(super) fn exists(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply> {
     let fetch = Fetch::new(find_all(routes, keys)?);
-    let size = fetch.size();
+    let (size, route) = (fetch.size(), fetch.narrowest_route());
     let job = Job::new(fetch.claim(), async move {
         let mut found = 0;
         let fetched = fetch.run(|value| {
@@ -98,7 +99,7 @@ pub(super) fn exists(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Rep
         });
         fetched.await.err().unwrap_or(Reply::Integer(found))
     });
-    Ok(Answer::Later(job.holding(size)))
+    Ok(Answer::Later(job.holding(size).reading(route)))
 }
 
 fn find_all<'a>(routes: &'a Routes, keys: Arguments<'a>) -> Result<Vec<Option<Target<'a>>>, Reply> {
@@ -134,17 +135,22 @@ impl Fetch {
         size_of_val(self.targets.as_slice())
     }
 
+    fn narrowest_route(&self) -> Option<Arc<Route>> {
+        let routes = self.targets.iter().flatten().map(|target| &target.route);
+        routes.min_by_key(|route| route.window.size()).cloned()
+    }
+
     /// Gives each value to `take`, in order. A window of keys is fetched at a time.
     async fn run(&self, mut take: impl FnMut(Value) -> Result<(), Reply>) -> Result<(), Reply> {
-        let mut window = Window::default();
+        let is_beyond = |(ahead, target): (usize, &Option<OwnedTarget>)| {
+            target.as_ref().is_some_and(|target| ahead >= target.route.window.size())
+        };
         let mut rest = self.targets.as_slice();
         while !rest.is_empty() {
             let chunk;
-            (chunk, rest) = rest.split_at(window.size().min(rest.len()));
-            for value in fetch_together(chunk).await? {
-                window.observe(value.as_ref().map_or(0, |value| value.len()));
-                take(value)?;
-            }
+            (chunk, rest) =
+                rest.split_at(rest.iter().enumerate().position(is_beyond).unwrap_or(rest.len()));
+            fetch_together(chunk).await?.into_iter().try_for_each(&mut take)?;
         }
         Ok(())
     }
@@ -168,15 +174,19 @@ async fn fetch_together(targets: &[Option<OwnedTarget>]) -> Result<Vec<Value>, R
 
 /// Where the application loads for itself, a miss is nil.
 async fn get_one(route: &Route, key: &str) -> Result<Value, Error> {
-    match route.cache.get(key).await {
-        Err(Error::NotCached) => Ok(None),
-        result => result,
-    }
+    let value = match route.cache.get(key).await {
+        Err(Error::NotCached) => None,
+        result => result?,
+    };
+    route.window.observe(value.as_deref());
+    Ok(value)
 }
 
 async fn get_many(route: &Route, keys: &[&str]) -> Result<Vec<Value>, Error> {
     if route.loads {
-        route.cache.get_many(keys.iter().copied()).await
+        let values = route.cache.get_many(keys.iter().copied()).await?;
+        values.iter().for_each(|value| route.window.observe(value.as_deref()));
+        Ok(values)
     } else {
         try_join_all(keys.iter().map(|key| get_one(route, key))).await
     }

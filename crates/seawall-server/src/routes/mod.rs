@@ -4,6 +4,7 @@ mod cache;
 mod identity;
 mod origin;
 mod source;
+mod window;
 
 use std::borrow::Cow;
 use std::future::ready;
@@ -15,6 +16,7 @@ use origin::Origin;
 use seawall::{Cache, Seawall};
 use source::Source;
 use tokio::sync::OnceCell;
+pub(crate) use window::Window;
 
 use crate::config::{Config, ConfigError, RouteSettings};
 use crate::origins::sql::KeyList;
@@ -30,6 +32,7 @@ pub struct Route {
     pub cache: Cache<String, Vec<u8>>,
     /// False if the application loads for itself.
     pub loads: bool,
+    pub(crate) window: Window,
     settings: RouteSettings,
     origin: Option<Arc<Origin>>,
     warm_keys: Option<KeyList>,
@@ -120,6 +123,7 @@ impl Routes {
                 template: settings.key.to_string(),
                 cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source)?,
                 loads: settings.lookup.is_some(),
+                window: Window::new(),
                 settings: settings.clone(),
                 origin: origin.cloned(),
                 warm_keys: source.warm_up,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use seawall_testkit::{Server, eventually};
+use seawall_testkit::{HttpOrigin, Server, eventually};
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -73,6 +73,27 @@ async fn clients_that_never_read_cost_bounded_memory_and_delay_nobody() {
     assert_eq!(bystander.ask("PING").await, "+PONG\r\n");
     let growth = server.resident_bytes().saturating_sub(before);
     assert!(growth < 100 * MIB, "{growth}");
+}
+
+#[tokio::test]
+async fn long_values_are_fetched_only_as_fast_as_their_client_reads() {
+    let origin = HttpOrigin::start().await;
+    origin.set_fallback("v".repeat(4 * MIB));
+    origin.set("/0", "short");
+    let server = serve(&with_pages(&origin)).await;
+    Client::of(&server).await.ask("GET page:1").await;
+
+    let mut slow = Client::of(&server).await;
+    slow.write(String::from_iter(
+        [0].into_iter().chain(2..200).map(|id| format!("GET page:{id}\r\n")),
+    ))
+    .await;
+    assert_eq!(slow.reply().await, bulk("short"));
+    for _ in 0..4 {
+        assert!(slow.reply().await.len() > 4 * MIB);
+    }
+    // The six that were read, a window of eight, and what the sockets hold.
+    assert!(origin.requests() <= 24, "{}", origin.requests());
 }
 
 #[tokio::test]
