@@ -39,9 +39,9 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
             .error("store", "it can't be reached; check its address, and that it is running")
             .into());
     }
-    // This process is gone before it could read a copy, or refresh one.
+    // This process is gone before it could read a copy or refresh one, and it never asks a filter.
     for route in &mut config.routes {
-        (route.local, route.keep_warm) = (Some(false), None);
+        (route.local, route.keep_warm, route.filter) = (Some(false), None, false);
     }
     let routes = Routes::build(&config, &wall, None).await?;
     let outcome = warm(&routes, &mut input).await;

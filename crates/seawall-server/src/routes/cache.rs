@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::stream;
 use seawall::{Cache, CacheBuilder, Fault, Seawall};
 
 use super::identity;
@@ -12,11 +13,19 @@ use crate::template::Template;
 
 type Builder = CacheBuilder<String, Vec<u8>>;
 
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Serve,
+    /// The options are checked, but no table is scanned.
+    Check,
+}
+
 pub(super) fn build(
     wall: &Seawall,
     settings: &RouteSettings,
     origin: Option<&Origin>,
     source: &Source,
+    purpose: Purpose,
 ) -> Result<Cache<String, Vec<u8>>, ConfigError> {
     let template = Arc::new(settings.key.clone());
     let mut builder = wall.cache(&identity::cache_name(settings)).whole_keys().ttl(settings.ttl);
@@ -51,7 +60,10 @@ pub(super) fn build(
         }
     }
     if let Some(list) = source.filter.clone() {
-        builder = builder.filter(move || list.keys());
+        builder = match purpose {
+            Purpose::Serve => builder.filter(move || list.keys()),
+            Purpose::Check => builder.filter(stream::pending::<Result<String, Fault>>),
+        };
     }
     if let Some(loader) = source.loader.clone() {
         builder = with_loader(builder, loader, template);

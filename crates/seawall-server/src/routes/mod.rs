@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::future::ready;
 use std::sync::Arc;
 
+use cache::Purpose;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use origin::Origin;
@@ -66,7 +67,7 @@ impl Routes {
         wall: &Seawall,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let (routes, unreached) = Self::assemble(config, wall, previous).await?;
+        let (routes, unreached) = Self::assemble(config, wall, previous, Purpose::Serve).await?;
         for problem in unreached {
             tracing::warn!("{problem}. Its routes are checked when it answers");
         }
@@ -77,7 +78,8 @@ impl Routes {
     pub async fn check(config: &Config) -> Result<(), ConfigError> {
         // On a store of their own, the routes take no lease and share no filter with a running
         // fleet.
-        let (routes, unreached) = Self::assemble(config, &Seawall::in_process(), None).await?;
+        let (routes, unreached) =
+            Self::assemble(config, &Seawall::in_process(), None, Purpose::Check).await?;
         unreached.into_iter().next().map_or(Ok(()), Err)?;
         try_join_all(routes.origins.iter().map(|origin| origin.check())).await.map(drop)
     }
@@ -87,6 +89,7 @@ impl Routes {
         config: &Config,
         wall: &Seawall,
         previous: Option<&Self>,
+        purpose: Purpose,
     ) -> Result<(Self, Vec<ConfigError>), ConfigError> {
         let origins = config.origins.iter().map(|settings| async move {
             match previous.and_then(|previous| {
@@ -121,7 +124,7 @@ impl Routes {
             routes.push(Arc::new(Route {
                 name: settings.name.clone(),
                 template: settings.key.to_string(),
-                cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source)?,
+                cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source, purpose)?,
                 loads: settings.lookup.is_some(),
                 window: Window::new(),
                 settings: settings.clone(),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use seawall_testkit::{HttpOrigin, Redis, free_port};
+use seawall_testkit::{HttpOrigin, Postgres, Redis, free_port};
 use tokio::process::Command;
 
 use crate::support::{Database, ITEMS, Served, Sqlite, assert_has, config, on};
@@ -79,6 +79,28 @@ async fn check_fails_on_whatever_cannot_be_reached() {
         assert_has(&message, &[place, "that it is running"]);
         assert!(!message.contains("hunter2"), "{message}");
     }
+}
+
+#[tokio::test]
+async fn check_and_warm_scan_no_table_for_a_filter() {
+    let (folder, redis) = (tempfile::tempdir().unwrap(), Redis::start().await);
+    let mut postgres = Postgres::start().await;
+    postgres.run("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (1)").await;
+    // A scan leaves an error in the log. The later routes give the first one's time to begin.
+    let routes = Vec::from_iter((0..20).map(|number| {
+        format!("key = 'r{number}:{{id:int}}'\ntable = 'items'\nfilter_query = 'SELECT 1 / (id - 1) AS id FROM items'")
+    }));
+    let routes = config(&postgres.url(), &Vec::from_iter(routes.iter().map(String::as_str)));
+    let file = save(folder.path(), "shop.toml", format!("store = '{}'\n{routes}", redis.url()));
+
+    run(seawall("check").arg(&file)).await.unwrap();
+    let warmed = run(seawall("warm").arg(&file).arg(save(folder.path(), "keys", "r0:1"))).await;
+    assert_has(&warmed.unwrap(), &["1 found"]);
+    assert!(!postgres.process().output().contains("division by zero"));
+    assert_eq!(redis.query::<Vec<String>>(&["KEYS", "*filter*"]).await, [""; 0]);
+
+    let strict = save(folder.path(), "shop.toml", routes + "consistency = 'strict'");
+    assert_has(&run(seawall("check").arg(strict)).await.unwrap_err(), &["r19.filter", "strict"]);
 }
 
 on!([sqlite, postgres, mariadb] { init_writes_a_config_that_serves_as_it_is });
