@@ -38,7 +38,7 @@ impl Client {
             Address::Postgres(remote) => sql::Driver::postgres(remote)?,
             Address::MySql(remote) => sql::Driver::mysql(remote)?,
         };
-        Ok(Self::Sql(Arc::new(sql::Database::new(driver))))
+        Ok(Self::Sql(sql::Database::new(driver)))
     }
 
     /// Whether the origin can be reached, and lets us in.

@@ -2,20 +2,22 @@
 
 use std::future::ready;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
 use super::statement::{Row, Rows, Shape, Statement, cell};
 use super::{Column, Dialect, mysql, postgres, sqlite};
 use crate::origins::address::Remote;
 use crate::origins::{Failure, connect_in_time};
 
-/// A connection that has idled this long is closed instead of used.
+/// A connection that has idled this long is closed by the next sweep.
 const MAX_IDLE: Duration = Duration::from_secs(300);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How long a database gets to stop a query that nobody waits for.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,8 +72,10 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(in crate::origins) fn new(driver: Driver) -> Self {
-        Self { driver, idle: Mutex::default() }
+    pub(in crate::origins) fn new(driver: Driver) -> Arc<Self> {
+        let database = Arc::new(Self { driver, idle: Mutex::default() });
+        tokio::spawn(close_idle(Arc::downgrade(&database)));
+        database
     }
 
     pub(super) fn dialect(&self) -> Dialect {
@@ -137,7 +141,8 @@ impl Database {
     }
 
     async fn run(&self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        if let Some(connection) = self.take_idle() {
+        let idle = self.idle.lock().pop();
+        if let Some((connection, _)) = idle {
             match self.run_on(connection, statement, rows).await {
                 // It died while it idled, and its neighbours most likely did too.
                 Err(Failure::Unreachable(_)) if !rows.has_begun() => self.idle.lock().clear(),
@@ -166,12 +171,13 @@ impl Database {
         }
         outcome
     }
+}
 
-    fn take_idle(&self) -> Option<Connection> {
-        let mut idle = self.idle.lock();
-        let expired = idle.partition_point(|(_, since)| since.elapsed() > MAX_IDLE);
-        idle.drain(..expired);
-        idle.pop().map(|(connection, _)| connection)
+async fn close_idle(database: Weak<Database>) {
+    loop {
+        sleep(SWEEP_INTERVAL).await;
+        let Some(database) = database.upgrade() else { return };
+        database.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
     }
 }
 
@@ -197,5 +203,23 @@ impl Drop for Running {
             };
             let _ = tokio::time::timeout(STOP_TIMEOUT, stop).await;
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_idle_connection_is_closed_without_another_query() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let database = Database::new(Driver::sqlite(file.path()));
+        database.check().await.unwrap();
+
+        tokio::time::pause();
+        sleep(MAX_IDLE - SWEEP_INTERVAL).await;
+        assert_eq!(database.idle.lock().len(), 1);
+        sleep(3 * SWEEP_INTERVAL).await;
+        assert_eq!(database.idle.lock().len(), 0);
     }
 }
