@@ -14,6 +14,7 @@ pub mod resp;
 pub mod routes;
 mod server;
 mod service;
+mod suggest;
 pub mod template;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -12,7 +12,7 @@ mod units;
 use std::path::Path;
 
 pub use error::ConfigError;
-pub(crate) use error::{Place, suggest};
+pub(crate) use error::Place;
 pub(crate) use origin::OriginSettings;
 pub(crate) use route::{Lookup, RouteSettings};
 use section::{Section, Source};

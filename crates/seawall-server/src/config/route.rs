@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use seawall::Consistency;
 
-use super::error::{ConfigError, Place, suggest};
+use super::error::{ConfigError, Place};
 use super::section::Section;
 use super::{OriginSettings, units};
 use crate::origins::sql::{self, Dialect, TableSettings};
+use crate::suggest::suggest;
 use crate::template::{Pattern, Template};
 
 pub(super) const KEYS: &[&str] = &[

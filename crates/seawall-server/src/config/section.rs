@@ -10,9 +10,10 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::error::{ConfigError, Place, suggest};
+use super::error::{ConfigError, Place};
 use super::secrets::{self, Environment};
 use super::{origin, route, units};
+use crate::suggest::suggest;
 
 type Found<T> = Result<Option<T>, ConfigError>;
 

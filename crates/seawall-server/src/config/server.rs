@@ -3,10 +3,11 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::sign::CertifiedKey;
 
 use super::ConfigError;
 use super::section::Section;
@@ -82,26 +83,26 @@ impl TlsFiles {
                 return Err(top.error("tls_key", "it needs its certificate; add `tls_cert`"));
             }
         };
-        let chain =
-            tls::read_certificates(&cert).map_err(|problem| top.error("tls_cert", problem))?;
+        let files = Self { cert, key };
+        files.load().map_err(|(key, problem)| top.error(key, problem))?;
+        Ok(Some(files))
+    }
+
+    /// A mistake comes with the config key that it is in.
+    pub(crate) fn load(&self) -> Result<Arc<ServerConfig>, (&'static str, String)> {
+        let chain = tls::read_certificates(&self.cert).map_err(|problem| ("tls_cert", problem))?;
         // The path isn't quoted, in case the key itself was pasted in its place.
-        let private = PrivateKeyDer::from_pem_file(&key).map_err(|error| {
-            top.error(
-                "tls_key",
-                format_args!(
-                    "can't read a private key there ({error}); name a PEM file without a passphrase"
-                ),
-            )
+        let private = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| {
+            let remedy = "name a PEM file without a passphrase";
+            ("tls_key", format!("can't read a private key there ({error}); {remedy}"))
         })?;
-        CertifiedKey::from_der(chain, private, &tls::provider()).map_err(|error| {
-            top.error(
-                "tls_key",
-                format_args!(
-                    "it doesn't go with `tls_cert` ({error}); name that certificate's own key"
-                ),
-            )
-        })?;
-        Ok(Some(Self { cert, key }))
+        let config = ServerConfig::builder_with_provider(Arc::new(tls::provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
+        config.map(Arc::new).map_err(|error| {
+            let remedy = "name that certificate's own key";
+            ("tls_key", format!("it doesn't go with `tls_cert` ({error}); {remedy}"))
+        })
     }
 }
 

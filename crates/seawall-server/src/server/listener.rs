@@ -6,10 +6,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use arc_swap::ArcSwapOption;
 use rustls::ServerConfig;
-use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -19,7 +18,6 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use crate::config::TlsFiles;
-use crate::origins::tls;
 use crate::service::Service;
 use crate::{http, resp};
 
@@ -52,17 +50,8 @@ pub(super) fn make_room_for_clients() -> usize {
     clients
 }
 
-/// The config has just checked these files, and says what is wrong with them.
-pub(super) fn load_certificate(TlsFiles { cert, key }: &TlsFiles) -> Result<Arc<ServerConfig>> {
-    let chain = tls::read_certificates(cert).map_err(anyhow::Error::msg)?;
-    let config = ServerConfig::builder_with_provider(Arc::new(tls::provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            chain,
-            PrivateKeyDer::from_pem_file(key).context("can't read tls_key")?,
-        )?;
-    Ok(Arc::new(config))
+pub(super) fn load_certificate(files: &TlsFiles) -> Result<Arc<ServerConfig>> {
+    files.load().map_err(|(key, problem)| anyhow!("{key}: {problem}"))
 }
 
 pub(super) fn bind(address: SocketAddr, setting: &str) -> Result<TcpListener> {

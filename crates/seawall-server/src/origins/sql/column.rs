@@ -1,7 +1,7 @@
 //! How a database compares a column with a key.
 
 use super::statement::Parameter;
-use crate::config::suggest;
+use crate::suggest::suggest;
 use crate::template::{Kind, Placeholder};
 
 #[derive(Debug, Clone)]

@@ -10,6 +10,7 @@ mod dialect;
 mod json;
 mod key_list;
 mod mysql;
+mod plan;
 mod postgres;
 mod query;
 mod scan;

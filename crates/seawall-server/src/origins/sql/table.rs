@@ -11,10 +11,11 @@ use tokio::sync::OnceCell;
 
 use super::dialect::list;
 use super::json::Value;
+use super::plan::{Plan, qualified};
 use super::statement::{Parameter, cell};
 use super::{Column, Database, Dialect, mysql, postgres, sqlite};
-use crate::config::suggest;
 use crate::origins::Failure;
+use crate::suggest::suggest;
 use crate::template::Template;
 
 /// Keeps a statement under every database's limit on parameters.
@@ -35,42 +36,6 @@ pub(crate) struct Table {
     many: bool,
     /// Made on first contact, since the database may be down at start-up.
     plan: OnceCell<Plan>,
-}
-
-/// What a driver makes its query from. In it, the table is `t` and the list of keys is `k`.
-pub(super) struct Plan {
-    dialect: Dialect,
-    /// Quoted.
-    pub table: String,
-    pub keys: Vec<Column>,
-    /// Such as `t.*` or `t."id", t."name"`.
-    pub output: String,
-    /// All that the query reads from the table, in the same form.
-    pub input: String,
-    /// Empty, or a whole `ORDER BY` clause.
-    pub order: String,
-}
-
-impl Plan {
-    /// The key's columns, such as `t."id"`.
-    pub(super) fn key_columns(&self) -> impl Iterator<Item = String> {
-        self.keys.iter().map(|column| qualified(self.dialect, &column.name))
-    }
-
-    /// The names of `k`'s columns after `seawall_n`, the key's number.
-    pub(super) fn list_columns(&self) -> impl Iterator<Item = String> {
-        (0..self.keys.len()).map(|position| format!("seawall_{position}"))
-    }
-
-    /// The condition that joins `t` with `k`.
-    pub(super) fn condition(&self) -> String {
-        list(
-            self.key_columns()
-                .zip(self.list_columns())
-                .map(|(column, key)| format!("{column} = k.{key}")),
-            " AND ",
-        )
-    }
 }
 
 /// A mistake, with the key of the route that it is in.
@@ -242,10 +207,6 @@ impl Table {
         let select = format!("SELECT {} FROM {} t", names.join(", "), dialect.quote_table(name));
         self.database.describe(&select).await.map_err(|failure| failure.with_remedy(remedy))
     }
-}
-
-fn qualified(dialect: Dialect, column: &str) -> String {
-    format!("t.{}", dialect.quote(column))
 }
 
 fn add_once(names: &mut Vec<String>, name: String) {

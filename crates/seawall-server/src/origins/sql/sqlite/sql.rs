@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::origins::Failure;
 use crate::origins::sql::dialect::{list, nested};
+use crate::origins::sql::plan::Plan;
 use crate::origins::sql::statement::{Parameter, Shape, Statement, cell};
-use crate::origins::sql::table::Plan;
 use crate::origins::sql::{Class, Collation, Column, Database, Dialect};
 
 /// No schema, the table, and each column of its primary key.
