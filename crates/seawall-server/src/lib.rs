@@ -1,20 +1,29 @@
 //! The `seawall` server: cache protection for any language, over the Redis protocol.
 //!
-//! A [`config`] file names origins and [`routes`]. Each route is one cache of the `seawall` library,
-//! which [`resp`] serves to Redis clients and `http` shows to operators. Those two share a `service`,
-//! which `server` starts, reloads and stops. [`commands`] are the verbs of the [`cli`].
+//! Only the binary is stable. For a Rust API, use the `seawall` crate.
+//!
+//! A `config` file names origins and `routes`. Each route is one cache of the `seawall` library,
+//! which `resp` serves to Redis clients and `http` shows to operators. Those two share a `service`,
+//! which `server` starts, reloads and stops. `commands` are the verbs of the `cli`.
 
-pub mod cli;
-pub mod commands;
-pub mod config;
+mod commands;
 mod http;
 mod logs;
 mod origins;
-pub mod resp;
-pub mod routes;
 mod server;
 mod service;
 mod suggest;
+
+// These are public for the binary, the tests and the fuzz targets.
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod resp;
+#[doc(hidden)]
+pub mod routes;
+#[doc(hidden)]
 pub mod template;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
