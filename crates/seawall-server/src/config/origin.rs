@@ -19,6 +19,9 @@ pub(super) const KEYS: &[&str] = &[
     "breaker_cooldown",
 ];
 
+/// Each query takes a connection, so this is under the library's default.
+const DATABASE_CONCURRENCY: usize = 8;
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct OriginSettings {
     pub name: String,
@@ -26,7 +29,7 @@ pub(crate) struct OriginSettings {
     /// Where the same data is or was. It names the entries, and is never contacted.
     pub same_as: Option<Address>,
     pub headers: HeaderMap,
-    pub max_concurrency: usize,
+    pub max_concurrency: Option<usize>,
     pub breaker_min_failures: Option<u32>,
     pub breaker_failure_ratio: Option<f64>,
     pub breaker_cooldown: Option<Duration>,
@@ -63,11 +66,9 @@ impl OriginSettings {
                 .map(headers)
                 .transpose()?
                 .unwrap_or_default(),
-            max_concurrency: section.count("max_concurrency")?.unwrap_or(if is_database {
-                8
-            } else {
-                32
-            }),
+            max_concurrency: section
+                .count("max_concurrency")?
+                .or(is_database.then_some(DATABASE_CONCURRENCY)),
             breaker_min_failures: section.count("breaker_min_failures")?,
             breaker_failure_ratio: section.share("breaker_failure_ratio")?,
             breaker_cooldown: section.duration("breaker_cooldown")?,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall::Consistency;
+use seawall::{Consistency, MAX_TAGS};
 
 use super::error::{ConfigError, Place};
 use super::section::Section;
@@ -110,8 +110,9 @@ impl RouteSettings {
             ));
         }
         let tags = section.texts("tags")?.unwrap_or_default();
-        if tags.len() > 64 || tags.iter().any(String::is_empty) {
-            return Err(section.error("tags", "list at most 64 tags, none of them empty"));
+        if tags.len() > MAX_TAGS || tags.iter().any(String::is_empty) {
+            return Err(section
+                .error("tags", format_args!("list at most {MAX_TAGS} tags, none of them empty")));
         }
         let tags = tags
             .iter()

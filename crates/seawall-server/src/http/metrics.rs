@@ -7,7 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use super::stats::{Origin, RouteStats, Stats};
+use super::stats::{Origin, ROUTE_COUNTERS, RouteStats, Stats};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -28,21 +28,6 @@ const OF_SERVER: &[Metric<Stats>] = &[
     ("pending_invalidations", Gauge, "Invalidations being retried.", |s| s.store.pending_invalidations as u64),
     ("local_entries", Gauge, "Entries in the local tier.", |s| s.local.entries as u64),
     ("local_bytes", Gauge, "Memory of the local tier.", |s| s.local.bytes as u64),
-];
-
-#[rustfmt::skip]
-const OF_ROUTE: &[Metric<RouteStats>] = &[
-    ("absent_reads", Counter, "Reads of keys that don't exist.", |r| r.absent),
-    ("stale_reads", Counter, "Reads answered with a value past its TTL.", |r| r.stale),
-    ("loads", Counter, "Keys loaded.", |r| r.loads),
-    ("failed_loads", Counter, "Loads that failed or timed out.", |r| r.failed_loads),
-    ("origin_queries", Counter, "Queries to the origin; a batch is one.", |r| r.origin_queries),
-    ("refreshes", Counter, "Loads started before a key expired, or while it was served stale.", |r| r.refreshes),
-    ("failed_refreshes", Counter, "Refreshes that failed.", |r| r.failed_refreshes),
-    ("shed_loads", Counter, "Loads refused to protect the origin.", |r| r.shed),
-    ("invalidations", Counter, "Invalidations.", |r| r.invalidations),
-    ("filter_misses", Counter, "Rows that the filter had rejected.", |r| r.filter_misses),
-    ("filter_bytes", Gauge, "Memory of the filter; 0 while it rejects nothing.", |r| r.filter_bytes.unwrap_or(0) as u64),
 ];
 
 #[rustfmt::skip]
@@ -88,13 +73,19 @@ impl Collector for Metrics {
             ("reads", Counter, "Reads, by the tier that answered or by what went wrong."),
             reads,
         )?;
-        for &(name, kind, help, value) in OF_ROUTE {
+        let routes = || stats.routes.iter().map(|route| ([("route", &*route.name)], route));
+        for &(name, help, _) in ROUTE_COUNTERS {
             family(
                 out,
-                (name, kind, help),
-                stats.routes.iter().map(|it| ([("route", &*it.name)], value(it))),
+                (name, Counter, help),
+                routes().map(|(label, it)| (label, it.counters[name])),
             )?;
         }
+        family(
+            out,
+            ("filter_bytes", Gauge, "Memory of the filter; 0 while it rejects nothing."),
+            routes().map(|(label, it)| (label, it.filter_bytes.unwrap_or(0) as u64)),
+        )?;
         for &(name, kind, help, value) in OF_ORIGIN {
             family(
                 out,

@@ -13,6 +13,23 @@ use crate::service::{Alert, Service};
 
 const HOT_KEYS: usize = 10;
 
+/// A counter's name in `/stats` and `/metrics`, help and value.
+type RouteCounter = (&'static str, &'static str, fn(&seawall::Stats) -> u64);
+
+#[rustfmt::skip]
+pub(super) const ROUTE_COUNTERS: &[RouteCounter] = &[
+    ("absent_reads", "Reads of keys that don't exist.", |s| s.absent),
+    ("stale_reads", "Reads answered with a value past its TTL.", |s| s.stale),
+    ("loads", "Keys loaded.", |s| s.loads),
+    ("failed_loads", "Loads that failed or timed out.", |s| s.failed_loads),
+    ("origin_queries", "Queries to the origin; a batch is one.", |s| s.origin_calls),
+    ("refreshes", "Loads started before a key expired, or while it was served stale.", |s| s.refreshes),
+    ("failed_refreshes", "Refreshes that failed.", |s| s.failed_refreshes),
+    ("shed_loads", "Loads refused to protect the origin.", |s| s.shed),
+    ("invalidations", "Invalidations.", |s| s.invalidations),
+    ("filter_misses", "Rows that the filter had rejected.", |s| s.filter_misses),
+];
+
 #[derive(Serialize)]
 pub(super) struct Stats {
     pub version: &'static str,
@@ -60,16 +77,9 @@ pub(super) struct RouteStats {
     pub has_loader: bool,
     /// By outcome. Each read has exactly one.
     pub reads: BTreeMap<&'static str, u64>,
-    pub absent: u64,
-    pub stale: u64,
-    pub loads: u64,
-    pub failed_loads: u64,
-    pub origin_queries: u64,
-    pub refreshes: u64,
-    pub failed_refreshes: u64,
-    pub shed: u64,
-    pub invalidations: u64,
-    pub filter_misses: u64,
+    /// By their names in [`ROUTE_COUNTERS`].
+    #[serde(flatten)]
+    pub counters: BTreeMap<&'static str, u64>,
     pub filter_bytes: Option<usize>,
     pub load_seconds: f64,
     /// Upper bounds in seconds, with the loads in each bucket.
@@ -154,16 +164,10 @@ impl RouteStats {
                 ("default", stats.defaults),
                 ("error", stats.errors),
             ]),
-            absent: stats.absent,
-            stale: stats.stale,
-            loads: stats.loads,
-            failed_loads: stats.failed_loads,
-            origin_queries: stats.origin_calls,
-            refreshes: stats.refreshes,
-            failed_refreshes: stats.failed_refreshes,
-            shed: stats.shed,
-            invalidations: stats.invalidations,
-            filter_misses: stats.filter_misses,
+            counters: ROUTE_COUNTERS
+                .iter()
+                .map(|&(name, _, count)| (name, count(&stats)))
+                .collect(),
             filter_bytes: stats.filter_bytes,
             load_seconds: stats.load_latency.sum.as_secs_f64(),
             load_buckets: stats

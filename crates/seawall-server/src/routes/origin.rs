@@ -45,8 +45,10 @@ impl Origin {
 }
 
 fn guard(settings: &OriginSettings) -> Result<seawall::Origin, seawall::SetupError> {
-    let mut builder =
-        seawall::Origin::builder(&settings.name).max_concurrency(settings.max_concurrency);
+    let mut builder = seawall::Origin::builder(&settings.name);
+    if let Some(calls) = settings.max_concurrency {
+        builder = builder.max_concurrency(calls);
+    }
     if let Some(failures) = settings.breaker_min_failures {
         builder = builder.breaker_min_failures(failures);
     }

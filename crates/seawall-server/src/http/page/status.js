@@ -11,8 +11,8 @@ import { MAX_SPAN, compact, drawChart } from "./chart.js";
  * @property {string} key
  * @property {Record<Outcome, number>} reads
  * @property {number} origin_queries
- * @property {number} stale
- * @property {number} shed
+ * @property {number} stale_reads
+ * @property {number} shed_loads
  *
  * @typedef {object} Stats
  * @property {string} version
@@ -138,8 +138,8 @@ function routeRow(route) {
     element("td", "number", hitRatio([route])),
     element("td", "number", compact(reads)),
     element("td", "number", compact(route.origin_queries)),
-    element("td", "number optional", compact(route.stale)),
-    element("td", "number optional", compact(route.shed)),
+    element("td", "number optional", compact(route.stale_reads)),
+    element("td", "number optional", compact(route.shed_loads)),
   );
 }
 
