@@ -3,8 +3,10 @@
 //! Each listens on a free loopback port, and stops when it is dropped.
 //! A server that is missing or won't start is a panic.
 
+mod any_store;
 mod certificates;
 mod cluster;
+mod daemon;
 pub mod history;
 mod http_origin;
 mod link;
@@ -21,8 +23,10 @@ mod setup;
 mod twemproxy;
 mod wait;
 
+pub use self::any_store::AnyStore;
 pub use self::certificates::Certificates;
 pub use self::cluster::Cluster;
+pub use self::daemon::Daemon;
 pub use self::http_origin::HttpOrigin;
 pub use self::link::Link;
 pub use self::mariadb::MariaDb;

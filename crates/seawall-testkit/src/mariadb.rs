@@ -1,7 +1,6 @@
 //! MariaDB, in a directory of its own.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use mysql_async::prelude::Queryable;
@@ -9,14 +8,13 @@ use mysql_async::{Conn, Row};
 use tempfile::TempDir;
 
 use crate::setup::system_program;
-use crate::{Certificates, Process, eventually, free_port, unprivileged};
+use crate::{Certificates, Daemon, Process, eventually, free_port, unprivileged};
 
 /// A server with the database `shop`. The user `app` may do anything, with the password
 /// [`MariaDb::PASSWORD`].
 pub struct MariaDb {
-    process: Process,
-    port: u16,
-    directory: TempDir,
+    daemon: Daemon,
+    _directory: TempDir,
 }
 
 impl MariaDb {
@@ -70,21 +68,24 @@ impl MariaDb {
             .args(["--skip-test-db", "--skip-name-resolve"]);
         Process::spawn(unprivileged(&mut install, folder)).succeed().await;
 
-        let mut server = Self { process: spawn(folder), port, directory };
+        let mut command = Command::new(system_program("mariadbd"));
+        command.arg(format!("--defaults-file={path}/my.cnf"));
+        unprivileged(command.arg(format!("--init-file={path}/accounts.sql")), folder);
+        let server = Self { daemon: Daemon::start(command, port).await, _directory: directory };
         server.await_ready().await;
         server
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.daemon.port()
     }
 
     pub fn url(&self) -> String {
-        format!("mysql://app:{}@127.0.0.1:{}/shop", Self::PASSWORD, self.port)
+        format!("mysql://app:{}@127.0.0.1:{}/shop", Self::PASSWORD, self.port())
     }
 
     pub fn process(&mut self) -> &mut Process {
-        &mut self.process
+        &mut self.daemon.process
     }
 
     /// Runs statements, and gives the first column of the first one's rows. NULL is empty.
@@ -104,16 +105,13 @@ impl MariaDb {
 
     /// Ends every connection and stops, keeping the data.
     pub async fn stop(&mut self) {
-        if self.process.exit_status().is_none() {
-            self.process.signal("TERM");
-            eventually("MariaDB stops", async || self.process.exit_status().is_some()).await;
-        }
+        self.daemon.stop("TERM").await;
     }
 
     /// Starts again on the same port and data, stopping first if it runs.
     pub async fn restart(&mut self) {
         self.stop().await;
-        self.process = spawn(self.directory.path());
+        self.daemon.restart().await;
         self.await_ready().await;
     }
 
@@ -121,15 +119,7 @@ impl MariaDb {
         Conn::from_url(format!("{}?prefer_socket=false", self.url())).await
     }
 
-    async fn await_ready(&mut self) {
-        self.process.await_port(self.port).await;
+    async fn await_ready(&self) {
         eventually("MariaDB lets us in", async || self.connect().await.is_ok()).await;
     }
-}
-
-fn spawn(folder: &Path) -> Process {
-    let mut command = Command::new(system_program("mariadbd"));
-    command.arg(format!("--defaults-file={}/my.cnf", folder.display()));
-    command.arg(format!("--init-file={}/accounts.sql", folder.display()));
-    Process::spawn(unprivileged(&mut command, folder))
 }

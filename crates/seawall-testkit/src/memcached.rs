@@ -5,13 +5,14 @@ use std::process::Command;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Process, free_port};
+use crate::daemon::deref_to_daemon;
+use crate::{Daemon, free_port};
 
 pub struct Memcached {
-    port: u16,
-    command: Command,
-    process: Process,
+    daemon: Daemon,
 }
+
+deref_to_daemon!(Memcached);
 
 impl Memcached {
     pub async fn start() -> Self {
@@ -27,13 +28,7 @@ impl Memcached {
         // The crawler would otherwise be busy now and then when a test wants a dump.
         command.args(["-o", "no_lru_maintainer", "-p"]);
         command.arg(port.to_string()).args(flags);
-        let mut process = Process::spawn(&mut command);
-        process.await_port(port).await;
-        Self { port, command, process }
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port
+        Self { daemon: Daemon::start(command, port).await }
     }
 
     pub fn url(&self) -> String {
@@ -42,13 +37,14 @@ impl Memcached {
 
     /// The URL of a store that is spread over `servers`.
     pub fn url_of(servers: &[Self]) -> String {
-        let addresses: Vec<_> = servers.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect();
+        let addresses: Vec<_> =
+            servers.iter().map(|it| format!("127.0.0.1:{}", it.port())).collect();
         format!("memcached://{}", addresses.join(","))
     }
 
     /// Sends one command, such as `flush_all`, and gives the whole reply.
     pub async fn query(&self, command: &str) -> String {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port())).await.unwrap();
         stream.write_all(format!("{command}\r\nquit\r\n").as_bytes()).await.unwrap();
         let mut reply = String::new();
         stream.read_to_string(&mut reply).await.unwrap();
@@ -57,7 +53,7 @@ impl Memcached {
 
     /// A line for each item, which begins with `key=` and its escaped key.
     pub async fn dump(&self) -> String {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port())).await.unwrap();
         stream.write_all(b"lru_crawler metadump hash\r\n").await.unwrap();
         let mut reply = Vec::new();
         while !reply.ends_with(b"END\r\n") {
@@ -70,24 +66,5 @@ impl Memcached {
     pub async fn stat(&self, name: &str) -> u64 {
         let (stats, prefix) = (self.query("stats").await, format!("STAT {name} "));
         stats.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).unwrap()
-    }
-
-    pub fn kill(&mut self) {
-        self.process.kill();
-    }
-
-    /// Kills the server if it is running, and starts an empty one on the same port.
-    pub async fn restart(&mut self) {
-        self.process.kill();
-        self.process = Process::spawn(&mut self.command);
-        self.process.await_port(self.port).await;
-    }
-
-    pub fn freeze(&self) {
-        self.process.freeze();
-    }
-
-    pub fn thaw(&self) {
-        self.process.thaw();
     }
 }

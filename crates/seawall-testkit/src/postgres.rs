@@ -2,19 +2,18 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
-use crate::{Certificates, Process, eventually, free_port, unprivileged};
+use crate::{Certificates, Daemon, Process, eventually, free_port, unprivileged};
 
 /// A server whose superuser is `postgres`, with the password [`Postgres::PASSWORD`].
 pub struct Postgres {
-    process: Process,
-    port: u16,
-    directory: TempDir,
+    daemon: Daemon,
+    _directory: TempDir,
 }
 
 impl Postgres {
@@ -50,21 +49,23 @@ impl Postgres {
         Process::spawn(unprivileged(&mut initdb, folder)).succeed().await;
         fs::write(folder.join("data/postgresql.auto.conf"), settings).unwrap();
 
-        let mut server = Self { process: spawn(folder), port, directory };
+        let mut command = Command::new(program("postgres"));
+        unprivileged(command.args(["-D", "data"]), folder);
+        let server = Self { daemon: Daemon::start(command, port).await, _directory: directory };
         server.await_ready().await;
         server
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.daemon.port()
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://postgres:{}@127.0.0.1:{}/postgres", Self::PASSWORD, self.port)
+        format!("postgres://postgres:{}@127.0.0.1:{}/postgres", Self::PASSWORD, self.port())
     }
 
     pub fn process(&mut self) -> &mut Process {
-        &mut self.process
+        &mut self.daemon.process
     }
 
     /// A new connection, as the superuser.
@@ -91,21 +92,17 @@ impl Postgres {
 
     /// Ends every connection and stops, keeping the data.
     pub async fn stop(&mut self) {
-        if self.process.exit_status().is_none() {
-            self.process.signal("INT");
-            eventually("PostgreSQL stops", async || self.process.exit_status().is_some()).await;
-        }
+        self.daemon.stop("INT").await;
     }
 
     /// Starts again on the same port and data, stopping first if it runs.
     pub async fn restart(&mut self) {
         self.stop().await;
-        self.process = spawn(self.directory.path());
+        self.daemon.restart().await;
         self.await_ready().await;
     }
 
-    async fn await_ready(&mut self) {
-        self.process.await_port(self.port).await;
+    async fn await_ready(&self) {
         eventually("PostgreSQL lets us in", async || {
             tokio_postgres::connect(&self.url(), NoTls).await.is_ok()
         })
@@ -117,21 +114,18 @@ impl Drop for Postgres {
     /// Its children leave the process group, and a kill would leak its shared memory; so it is
     /// asked to quit.
     fn drop(&mut self) {
-        if self.process.exit_status().is_none() {
-            self.process.thaw();
-            self.process.signal("QUIT");
+        let process = self.process();
+        if process.exit_status().is_none() {
+            process.thaw();
+            process.signal("QUIT");
             for _ in 0..200 {
-                if self.process.exit_status().is_some() {
+                if process.exit_status().is_some() {
                     break;
                 }
                 std::thread::sleep(std::time::Duration::from_millis(10));
             }
         }
     }
-}
-
-fn spawn(folder: &Path) -> Process {
-    Process::spawn(unprivileged(Command::new(program("postgres")).args(["-D", "data"]), folder))
 }
 
 /// Debian keeps the server's programs off the path, in a folder for each version.

@@ -6,17 +6,18 @@ use std::{env, fs};
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisResult, Value};
 use tempfile::TempDir;
 
-use crate::{Certificates, PATIENCE, Process, free_port};
+use crate::daemon::deref_to_daemon;
+use crate::{Certificates, Daemon, PATIENCE, free_port};
 
 /// The program named by `SEAWALL_TEST_REDIS`, or `redis-server`. It saves nothing to disk.
 pub struct Redis {
-    port: u16,
+    daemon: Daemon,
     tls_port: Option<u16>,
     password: Option<String>,
-    command: Command,
-    process: Process,
     _directory: TempDir,
 }
+
+deref_to_daemon!(Redis);
 
 impl Redis {
     pub async fn start() -> Self {
@@ -58,15 +59,10 @@ impl Redis {
         let program = env::var_os("SEAWALL_TEST_REDIS").unwrap_or("redis-server".into());
         let mut command = Command::new(program);
         command.arg(file).args(flags).current_dir(&directory);
-        let mut process = Process::spawn(&mut command);
-        process.await_port(port).await;
+        let daemon = Daemon::start(command, port).await;
         let password = config.lines().find_map(|line| line.strip_prefix("requirepass "));
         let password = password.map(str::to_owned);
-        Self { port, tls_port, password, command, process, _directory: directory }
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port
+        Self { daemon, tls_port, password, _directory: directory }
     }
 
     pub fn tls_port(&self) -> u16 {
@@ -75,12 +71,12 @@ impl Redis {
 
     /// The port that replicas, sentinels and a cluster's other nodes know this server by.
     pub(crate) fn announced_port(&self) -> u16 {
-        self.tls_port.unwrap_or(self.port)
+        self.tls_port.unwrap_or(self.port())
     }
 
     /// `redis://127.0.0.1:PORT`, without any password.
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://127.0.0.1:{}", self.port())
     }
 
     /// Runs one command on a new connection.
@@ -110,25 +106,6 @@ impl Redis {
     pub async fn info(&self, field: &str) -> Option<String> {
         let info: String = self.try_query(&["INFO", "everything"]).await.ok()?;
         info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
-    }
-
-    pub fn kill(&mut self) {
-        self.process.kill();
-    }
-
-    /// Kills the server if it is running, and starts an empty one on the same port.
-    pub async fn restart(&mut self) {
-        self.process.kill();
-        self.process = Process::spawn(&mut self.command);
-        self.process.await_port(self.port).await;
-    }
-
-    pub fn freeze(&self) {
-        self.process.freeze();
-    }
-
-    pub fn thaw(&self) {
-        self.process.thaw();
     }
 }
 

@@ -28,7 +28,7 @@ async fn over_postgres(stage: Stage, options: &str) -> (Store, Database, Fleet) 
 }
 
 pub async fn penetration(stage: Stage) -> Findings {
-    let (mut store, database, fleet) = over_postgres(stage, "filter = true").await;
+    let (store, database, fleet) = over_postgres(stage, "filter = true").await;
     for member in &fleet.members {
         if let Member::Seawall(server) = member {
             server::await_filter(server).await;

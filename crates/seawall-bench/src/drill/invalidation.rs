@@ -71,7 +71,7 @@ pub async fn silent_link(stage: Stage) -> Findings {
 }
 
 pub async fn failed_del(stage: Stage) -> Findings {
-    let (mut store, origin) = (Store::start(stage.store).await, old_origin().await);
+    let (store, origin) = (Store::start(stage.store).await, old_origin().await);
     // A cut is the harder case: a frozen store still finds the DEL in its socket when it thaws.
     let link = match store.only_port() {
         Some(port) => Some(Link::to(port).await),

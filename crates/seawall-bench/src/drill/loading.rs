@@ -70,7 +70,7 @@ async fn wake_blocked_clients(redis: &Redis) -> f64 {
 }
 
 pub async fn slow_load(stage: Stage) -> Findings {
-    let (mut store, origin, fleet) = stage.over_http(TTL, "timeout = '20s'").await;
+    let (store, origin, fleet) = stage.over_http(TTL, "timeout = '20s'").await;
     origin.set_delay(Duration::from_secs(12));
     let before = store.commands().await;
     let reads = fleet.all_read(1).await;

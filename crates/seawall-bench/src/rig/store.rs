@@ -1,9 +1,9 @@
 //! Each kind of store, behind the few things that measurements do to one.
 
-use std::slice;
+use std::ops::{Deref, DerefMut};
 
 use clap::ValueEnum;
-use seawall_testkit::{Cluster, Memcached, Redis, Sentinel, Twemproxy};
+use seawall_testkit::{AnyStore, Cluster, Memcached, Redis, Sentinel, Twemproxy};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum StoreKind {
@@ -14,43 +14,41 @@ pub enum StoreKind {
     Memcached,
 }
 
-pub enum Store {
-    Redis(Box<Redis>),
-    Cluster(Cluster),
-    Sentinel(Box<Sentinel>),
-    Twemproxy(Box<Twemproxy>),
-    Memcached(Box<Memcached>),
+pub struct Store(AnyStore);
+
+impl Deref for Store {
+    type Target = AnyStore;
+
+    fn deref(&self) -> &AnyStore {
+        &self.0
+    }
+}
+
+impl DerefMut for Store {
+    fn deref_mut(&mut self) -> &mut AnyStore {
+        &mut self.0
+    }
 }
 
 impl Store {
     pub async fn start(kind: StoreKind) -> Self {
-        match kind {
-            StoreKind::Redis => Self::Redis(Redis::start().await.into()),
-            StoreKind::Cluster => Self::Cluster(Cluster::start().await),
-            StoreKind::Sentinel => Self::Sentinel(Sentinel::start().await.into()),
-            StoreKind::Twemproxy => Self::Twemproxy(Twemproxy::start().await.into()),
-            StoreKind::Memcached => Self::Memcached(Memcached::start().await.into()),
-        }
-    }
-
-    pub fn url(&self) -> String {
-        match self {
-            Self::Redis(redis) => redis.url(),
-            Self::Cluster(cluster) => cluster.url(),
-            Self::Sentinel(sentinel) => sentinel.url(),
-            Self::Twemproxy(proxy) => proxy.url(),
-            Self::Memcached(memcached) => memcached.url(),
-        }
+        Self(match kind {
+            StoreKind::Redis => AnyStore::Redis(Redis::start().await),
+            StoreKind::Cluster => AnyStore::Cluster(Cluster::start().await),
+            StoreKind::Sentinel => AnyStore::Sentinel(Sentinel::start().await),
+            StoreKind::Twemproxy => AnyStore::Twemproxy(Twemproxy::start().await),
+            StoreKind::Memcached => AnyStore::Memcached(vec![Memcached::start().await]),
+        })
     }
 
     /// The port that all traffic goes to. Cluster and Sentinel send clients on to others,
     /// so no relay can stand before them.
     pub fn only_port(&self) -> Option<u16> {
-        match self {
-            Self::Redis(redis) => Some(redis.port()),
-            Self::Twemproxy(proxy) => Some(proxy.port()),
-            Self::Memcached(memcached) => Some(memcached.port()),
-            Self::Cluster(_) | Self::Sentinel(_) => None,
+        match &self.0 {
+            AnyStore::Redis(redis) => Some(redis.port()),
+            AnyStore::Twemproxy(proxy) => Some(proxy.port()),
+            AnyStore::Memcached(servers) => Some(servers[0].port()),
+            AnyStore::Cluster(_) | AnyStore::Sentinel(_) => None,
         }
     }
 
@@ -59,20 +57,9 @@ impl Store {
         format!("{}:{relay}", self.url().rsplit_once(':').unwrap().0)
     }
 
-    /// The Redis servers that take writes.
-    fn primaries(&mut self) -> &mut [Redis] {
-        match self {
-            Self::Redis(redis) => slice::from_mut(redis),
-            Self::Cluster(cluster) => &mut cluster.nodes,
-            Self::Sentinel(sentinel) => slice::from_mut(&mut sentinel.primary),
-            Self::Twemproxy(proxy) => &mut proxy.backends,
-            Self::Memcached(_) => &mut [],
-        }
-    }
-
     /// Commands so far. Redis counts a script and also each command in it.
-    pub async fn commands(&mut self) -> f64 {
-        if let Self::Memcached(memcached) = self {
+    pub async fn commands(&self) -> f64 {
+        if let [memcached] = self.memcacheds() {
             let mut commands = 0;
             for name in ["cmd_get", "cmd_set", "delete_hits", "delete_misses"] {
                 commands += memcached.stat(name).await;
@@ -90,8 +77,8 @@ impl Store {
         commands
     }
 
-    pub async fn keys(&mut self) -> f64 {
-        if let Self::Memcached(memcached) = self {
+    pub async fn keys(&self) -> f64 {
+        if let [memcached] = self.memcacheds() {
             return memcached.stat("curr_items").await as f64;
         }
         let mut keys = 0.0;
@@ -99,26 +86,5 @@ impl Store {
             keys += redis.query::<f64>(&["DBSIZE"]).await;
         }
         keys
-    }
-
-    pub fn kill(&mut self) {
-        match self {
-            Self::Memcached(memcached) => memcached.kill(),
-            _ => self.primaries().iter_mut().for_each(Redis::kill),
-        }
-    }
-
-    pub fn freeze(&mut self) {
-        match self {
-            Self::Memcached(memcached) => memcached.freeze(),
-            _ => self.primaries().iter().for_each(Redis::freeze),
-        }
-    }
-
-    pub fn thaw(&mut self) {
-        match self {
-            Self::Memcached(memcached) => memcached.thaw(),
-            _ => self.primaries().iter().for_each(Redis::thaw),
-        }
     }
 }

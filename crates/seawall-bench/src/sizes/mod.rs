@@ -92,7 +92,7 @@ pub async fn run(sweeps: &[Sweep], faces: &[Face], most_keys: u64) -> Result<()>
                     Some(kind) => Some(Store::start(kind).await),
                     None => None,
                 };
-                case.store = store.as_ref().map(Store::url);
+                case.store = store.as_ref().map(|store| store.url());
                 if let (Face::Server, Some(database)) = (face, &database) {
                     database.set_items(case.keys, case.value_len).await;
                     case.database = Some(database.0.url());

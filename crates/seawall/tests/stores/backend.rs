@@ -1,8 +1,8 @@
-//! Each kind of store, behind one face.
+//! Each kind of store, with what the library should make of it.
 
-use std::slice;
+use std::ops::{Deref, DerefMut};
 
-use seawall_testkit::{Certificates, Cluster, Memcached, Redis, Sentinel, Twemproxy};
+use seawall_testkit::{AnyStore, Certificates, Cluster, Memcached, Redis, Sentinel, Twemproxy};
 use tokio::sync::Mutex;
 
 /// Held by cases that keep a core busy. Together they would starve a server past its deadline.
@@ -12,49 +12,54 @@ pub struct Backend {
     pub url: String,
     pub pushes: bool,
     pub nodes: usize,
-    servers: Servers,
+    servers: AnyStore,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a test has one")]
-enum Servers {
-    Redis(Redis),
-    Cluster(Cluster),
-    Sentinel(Sentinel),
-    Twemproxy(Twemproxy),
-    Memcached(Vec<Memcached>),
+impl Deref for Backend {
+    type Target = AnyStore;
+
+    fn deref(&self) -> &AnyStore {
+        &self.servers
+    }
+}
+
+impl DerefMut for Backend {
+    fn deref_mut(&mut self) -> &mut AnyStore {
+        &mut self.servers
+    }
 }
 
 impl Backend {
     pub async fn redis() -> Self {
         let redis = Redis::start().await;
-        Self { url: redis.url(), pushes: true, nodes: 1, servers: Servers::Redis(redis) }
+        Self { url: redis.url(), pushes: true, nodes: 1, servers: AnyStore::Redis(redis) }
     }
 
     pub async fn redis_over_tls(certificates: &Certificates) -> Self {
         let redis = Redis::with_tls(certificates, "requirepass secret").await;
         let url = format!("rediss://:secret@localhost:{}", redis.tls_port());
-        Self { url, pushes: true, nodes: 1, servers: Servers::Redis(redis) }
+        Self { url, pushes: true, nodes: 1, servers: AnyStore::Redis(redis) }
     }
 
     pub async fn redis_without_client() -> Self {
         let redis = Redis::with_config("user app on >secret ~* +@all -client").await;
         let url = redis.url().replace("//", "//app:secret@");
-        Self { url, pushes: false, nodes: 1, servers: Servers::Redis(redis) }
+        Self { url, pushes: false, nodes: 1, servers: AnyStore::Redis(redis) }
     }
 
     pub async fn cluster() -> Self {
         let cluster = Cluster::start().await;
-        Self { url: cluster.url(), pushes: true, nodes: 3, servers: Servers::Cluster(cluster) }
+        Self { url: cluster.url(), pushes: true, nodes: 3, servers: AnyStore::Cluster(cluster) }
     }
 
     pub async fn sentinel() -> Self {
         let sentinel = Sentinel::start().await;
-        Self { url: sentinel.url(), pushes: true, nodes: 1, servers: Servers::Sentinel(sentinel) }
+        Self { url: sentinel.url(), pushes: true, nodes: 1, servers: AnyStore::Sentinel(sentinel) }
     }
 
     pub async fn twemproxy() -> Self {
         let proxy = Twemproxy::start().await;
-        Self { url: proxy.url(), pushes: false, nodes: 1, servers: Servers::Twemproxy(proxy) }
+        Self { url: proxy.url(), pushes: false, nodes: 1, servers: AnyStore::Twemproxy(proxy) }
     }
 
     pub async fn memcached(nodes: usize) -> Self {
@@ -63,22 +68,7 @@ impl Backend {
             servers.push(Memcached::start().await);
         }
         let url = Memcached::url_of(&servers);
-        Self { url, pushes: false, nodes, servers: Servers::Memcached(servers) }
-    }
-
-    /// The Redis servers that hold keys.
-    fn primaries(&self) -> &[Redis] {
-        match &self.servers {
-            Servers::Redis(redis) => slice::from_ref(redis),
-            Servers::Cluster(cluster) => &cluster.nodes,
-            Servers::Sentinel(sentinel) => slice::from_ref(&sentinel.primary),
-            Servers::Twemproxy(proxy) => &proxy.backends,
-            Servers::Memcached(_) => &[],
-        }
-    }
-
-    fn memcacheds(&self) -> &[Memcached] {
-        if let Servers::Memcached(servers) = &self.servers { servers } else { &[] }
+        Self { url, pushes: false, nodes, servers: AnyStore::Memcached(servers) }
     }
 
     /// The port of a store that has only one.
@@ -107,33 +97,6 @@ impl Backend {
             hits.push(memcached.stat("get_hits").await);
         }
         hits
-    }
-
-    pub fn freeze(&self) {
-        self.primaries().iter().for_each(Redis::freeze);
-        self.memcacheds().iter().for_each(Memcached::freeze);
-    }
-
-    pub fn thaw(&self) {
-        self.primaries().iter().for_each(Redis::thaw);
-        self.memcacheds().iter().for_each(Memcached::thaw);
-    }
-
-    /// Kills the store's only server.
-    pub fn kill(&mut self) {
-        match &mut self.servers {
-            Servers::Redis(redis) => redis.kill(),
-            Servers::Memcached(servers) => servers[0].kill(),
-            _ => panic!("this store has several servers"),
-        }
-    }
-
-    pub async fn restart(&mut self) {
-        match &mut self.servers {
-            Servers::Redis(redis) => redis.restart().await,
-            Servers::Memcached(servers) => servers[0].restart().await,
-            _ => panic!("this store has several servers"),
-        }
     }
 }
 

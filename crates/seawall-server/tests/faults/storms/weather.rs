@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use seawall_testkit::Link;
 use seawall_testkit::history::FaultKind;
+use seawall_testkit::{AnyStore, Link};
 use tokio::time::sleep;
 
 use super::SERVERS;
 use super::fleet::Fleet;
 use super::route::Route;
-use super::store::{Node, Store};
+use super::store::{Store, await_service};
 use crate::support::ms;
 
 const FOR_GOOD: Duration = Duration::from_secs(1 << 20);
@@ -85,7 +85,7 @@ impl<'a> Weather<'a> {
             Some(Blow { harm: harm?, index, after, lasts: ms(*self.rng.choice(lengths)?) })
         };
         let server = plan(Target::Server, server, SERVERS);
-        let node = plan(Target::Node, node, store.nodes.len());
+        let node = plan(Target::Node, node, store.servers.nodes().count());
         let link = plan(Target::Link, link, store.links.len());
         // If the server behind the link is replaced meanwhile, its successor is cut off too.
         let cut_off = link.map_or(Vec::new(), |link| match store.shares_links() {
@@ -98,7 +98,7 @@ impl<'a> Weather<'a> {
         });
         tokio::join!(
             self.harm_server(server, fleet),
-            self.harm_node(node, &mut store.nodes),
+            self.harm_node(node, &mut store.servers),
             self.harm_link(link, &store.links, &cut_off),
         );
     }
@@ -122,10 +122,10 @@ impl<'a> Weather<'a> {
         }
     }
 
-    async fn harm_node(&self, blow: Option<Blow>, nodes: &mut [Node]) {
+    async fn harm_node(&self, blow: Option<Blow>, servers: &mut AnyStore) {
         let Some(Blow { harm, index, after, lasts }) = blow else { return };
         sleep(after).await;
-        let (node, fault) = (&mut nodes[index], self.begin(&[FaultKind::Store]));
+        let (node, fault) = (servers.nodes_mut().remove(index), self.begin(&[FaultKind::Store]));
         match harm {
             Harm::Kill => {
                 node.kill();
@@ -138,7 +138,7 @@ impl<'a> Weather<'a> {
                 node.thaw();
             }
         }
-        node.await_service().await;
+        await_service(servers, index).await;
         self.end(fault);
     }
 
