@@ -40,6 +40,22 @@ impl Link {
 
     /// Each connection carries at most `bytes_per_second` each way.
     pub async fn throttled(target: u16, bytes_per_second: u32) -> Self {
+        Self::start(target, bytes_per_second, || |_: &[u8]| {}).await
+    }
+
+    /// For each connection, `tap` makes a function that sees the target's bytes as they pass.
+    pub async fn tapped<T: FnMut(&[u8]) + Send + 'static>(
+        target: u16,
+        tap: impl Fn() -> T + Send + 'static,
+    ) -> Self {
+        Self::start(target, u32::MAX, tap).await
+    }
+
+    async fn start<T: FnMut(&[u8]) + Send + 'static>(
+        target: u16,
+        rate: u32,
+        tap: impl Fn() -> T + Send + 'static,
+    ) -> Self {
         let port = free_port();
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let (state, watched) = watch::channel(State { mode: Mode::Open, cuts: 0 });
@@ -47,7 +63,7 @@ impl Link {
             let mut relays = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 while relays.try_join_next().is_some() {}
-                relays.spawn(relay(client, target, bytes_per_second, watched.clone()));
+                relays.spawn(relay(client, target, rate, tap(), watched.clone()));
             }
         });
         Self { port, state, task: task.abort_handle() }
@@ -80,14 +96,23 @@ impl Drop for Link {
     }
 }
 
-async fn relay(mut client: TcpStream, target: u16, rate: u32, mut state: watch::Receiver<State>) {
+async fn relay(
+    mut client: TcpStream,
+    target: u16,
+    rate: u32,
+    tap: impl FnMut(&[u8]),
+    mut state: watch::Receiver<State>,
+) {
     let cuts = state.borrow().cuts;
     let copy = async {
         let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        tokio::try_join!(carry(from_client, to_server, rate), carry(from_server, to_client, rate))
+        tokio::try_join!(
+            carry(from_client, to_server, rate, |_| {}),
+            carry(from_server, to_client, rate, tap)
+        )
     };
     tokio::pin!(copy);
     loop {
@@ -103,7 +128,12 @@ async fn relay(mut client: TcpStream, target: u16, rate: u32, mut state: watch::
     }
 }
 
-async fn carry(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, rate: u32) -> io::Result<()> {
+async fn carry(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    rate: u32,
+    mut tap: impl FnMut(&[u8]),
+) -> io::Result<()> {
     /// How far the pace may drift, so that a small message never waits for a timer.
     const SLACK: Duration = Duration::from_millis(100);
     let (mut buffer, mut due) = (vec![0; 256 << 10], Instant::now());
@@ -112,6 +142,7 @@ async fn carry(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, rate: u32) -> io::
         if len == 0 {
             return to.shutdown().await;
         }
+        tap(&buffer[..len]);
         to.write_all(&buffer[..len]).await?;
         due = due.max(Instant::now()) + Duration::from_secs(len as u64) / rate;
         if due > Instant::now() + SLACK {

@@ -47,7 +47,7 @@ async fn measure(stage: Stage, processes: usize) -> Findings {
         Some(port) => Some(Tap::to(port).await),
         None => None,
     };
-    let url = tap.as_ref().map_or(store.url(), |tap| store.url_through(tap.port));
+    let url = tap.as_ref().map_or(store.url(), |tap| store.url_through(tap.link.port()));
     let fleet = stage.fleet(&vec![url; processes], origin.url(), &http_route()).await;
     let (first, mut meter) =
         (&fleet.callers[0][0], Meter { store, tap, idle_commands_a_second: 0.0 });
