@@ -144,7 +144,7 @@ async fn a_dead_node_fails_only_its_own_keys() {
 #[tokio::test]
 async fn a_cluster_that_is_down_at_start_is_connected_to_later() {
     let mut cluster = Cluster::start().await;
-    cluster.nodes.iter_mut().for_each(Redis::kill);
+    cluster.nodes.iter_mut().for_each(|node| node.kill());
     let client = Client::open(&cluster.url()).await;
     assert_eq!(client.heard(), [Heard::Lost(0)]);
     assert!(matches!(client.read("key").await, Err(StoreError::Unreachable(_))));

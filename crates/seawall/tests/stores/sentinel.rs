@@ -34,7 +34,7 @@ async fn half_of_the_sentinels_must_name_the_primary() {
         naming(&primary, "main").await,
         naming(&primary, "main").await,
     ];
-    let [a, b, c] = sentinels.each_ref().map(Redis::port);
+    let [a, b, c] = sentinels.each_ref().map(|sentinel| sentinel.port());
     let url = format!("redis+sentinel://127.0.0.1:{a},127.0.0.1:{b},127.0.0.1:{c}/main");
     let client = Client::connect(&url).await;
     await_writes_on(&primary, &client, "key").await;

@@ -35,7 +35,7 @@ async fn with_one_of_three_dead_only_one_process_loads_at_a_time() {
 async fn without_a_majority_loads_go_ahead_with_an_alert() {
     let (fleet, mut locks) = without_a_store().await;
     let mut events = fleet.walls[0].events();
-    locks[..2].iter_mut().for_each(Redis::kill);
+    locks[..2].iter_mut().for_each(|node| node.kill());
     assert_eq!(fleet.stampede(2, MOMENT).await, PROCESSES);
     let mut events = std::iter::from_fn(|| events.try_recv().ok());
     assert!(events.any(|event| matches!(event, Event::RedlockSkipped { .. })));
