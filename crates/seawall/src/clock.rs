@@ -1,10 +1,11 @@
 //! Monotonic time as one number, so that a deadline fits in an atomic.
 
 use std::ops::{Add, Sub};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
+
+use crate::sync::atomic::{AtomicU64, Ordering};
 
 /// What "forever" means. Memcached's dates end in 2038, and timers overflow.
 pub(crate) const LONGEST: Duration = Duration::from_secs(5 * 365 * 24 * 3600);

@@ -7,11 +7,20 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::clock::Time;
 use crate::record::{self, Kind};
 use crate::store::Record;
+use crate::store::memory::Class;
 
 /// The largest encoded value, in bytes.
 pub const MAX_VALUE_LEN: usize = 16 << 20;
 
 const FIELDS_LEN: usize = 45;
+
+// The first field is the content, and the second the state.
+const NOTHING: u8 = 0;
+const ABSENCE: u8 = 1;
+const VALUE: u8 = 2;
+const IDLE: u8 = 0;
+const LEASED: u8 = 1;
+const FAILED: u8 = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
@@ -79,19 +88,31 @@ fn shifted(time: Time, offset: i64) -> Time {
     if offset < 0 { time - distance } else { time + distance }
 }
 
+/// What any record is worth to the in-process store.
+pub(crate) fn class_of(bytes: &[u8]) -> Class {
+    match record::open(Kind::Entry, bytes) {
+        Some((_, [_, LEASED, ..])) => Class::Lease,
+        Some((_, [NOTHING | ABSENCE, ..])) => Class::Absence,
+        _ if record::open(Kind::Token, bytes).is_some() => Class::Token,
+        _ => Class::Value,
+    }
+}
+
 impl Entry {
     /// Times are written as distances from the write. A reader learns the entry's age from
     /// how much of `ttl` the store has used up, so no two hosts' clocks are ever compared.
     pub fn encode(&self, now: Time, ttl: Duration) -> Bytes {
         let body = self.content.as_ref().and_then(|content| content.body.as_deref());
         let (content, refresh_at, expires) = match &self.content {
-            None => (0, now, now),
-            Some(content) => (1 + u8::from(body.is_some()), content.refresh_at, content.expires),
+            None => (NOTHING, now, now),
+            Some(content) => {
+                (if body.is_some() { VALUE } else { ABSENCE }, content.refresh_at, content.expires)
+            }
         };
         let (state, until) = match self.state {
-            State::Idle => (0, now),
-            State::Leased { until } => (1, until),
-            State::Failed { until } => (2, until),
+            State::Idle => (IDLE, now),
+            State::Leased { until } => (LEASED, until),
+            State::Failed { until } => (FAILED, until),
         };
         let body = body.unwrap_or_default();
         let mut bytes = record::begin(Kind::Entry, self.stamp, FIELDS_LEN + body.len());
@@ -130,15 +151,15 @@ impl Entry {
             expires: shifted(written, expires_in),
         };
         let content = match content {
-            0 => None,
-            1 => Some(holding(None)),
-            2 => Some(holding(Some(record.bytes.slice_ref(body)))),
+            NOTHING => None,
+            ABSENCE => Some(holding(None)),
+            VALUE => Some(holding(Some(record.bytes.slice_ref(body)))),
             _ => return None,
         };
         let state = match state {
-            0 => State::Idle,
-            1 => State::Leased { until: until + read.tick },
-            2 => State::Failed { until },
+            IDLE => State::Idle,
+            LEASED => State::Leased { until: until + read.tick },
+            FAILED => State::Failed { until },
             _ => return None,
         };
         Some(Self { stamp, label, tokens, content, state, failures })

@@ -62,6 +62,7 @@ mod stats;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod store;
+mod sync;
 mod tags;
 mod wall;
 

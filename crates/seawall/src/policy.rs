@@ -64,15 +64,28 @@ pub(crate) struct Serving {
 }
 
 /// How long to leave a key alone after this many failures in a row.
-pub(crate) fn backoff(failures: u8) -> Duration {
+fn backoff(failures: u8) -> Duration {
     (Duration::from_millis(50) * (1 << failures.clamp(1, 5))).min(Duration::from_secs(1))
 }
 
+/// The failures in a row after one more, and when to try again.
+pub(crate) fn after_failure(earlier: u8, now: Time) -> (u8, Time) {
+    let failures = earlier.saturating_add(1);
+    (failures, now + backoff(failures))
+}
+
+impl Content {
+    pub fn is_stale(&self, now: Time) -> bool {
+        now >= self.expires
+    }
+}
+
 impl Policy {
-    pub fn next_step(&self, entry: &Entry, now: Time) -> Step {
+    /// Callers who have `waited` for a load share its failure, however late they hear of it.
+    pub fn next_step(&self, entry: &Entry, now: Time, waited: bool) -> Step {
         let (busy_until, otherwise) = match entry.state {
             State::Leased { until } if now < until => (Some(until), Step::Wait { until }),
-            State::Failed { until } if now < until => (Some(until), Step::Fail),
+            State::Failed { until } if now < until || waited => (Some(until), Step::Fail),
             _ => (None, Step::Load),
         };
         let Some(content) = &entry.content else { return otherwise };
@@ -81,7 +94,7 @@ impl Policy {
             _ if entry.failures > 0 => self.stale_if_error.min(self.stale_while_refresh),
             _ => self.stale_while_refresh,
         };
-        let stale = now >= content.expires;
+        let stale = content.is_stale(now);
         let end = if stale { past_ttl(content, grace) } else { content.expires };
         if now >= end {
             return otherwise;
@@ -94,6 +107,11 @@ impl Policy {
     /// Until when `content` may stand in for a load that failed or was shed.
     pub fn fallback_until(&self, content: &Content) -> Time {
         past_ttl(content, self.stale_if_error)
+    }
+
+    pub fn fallback(&self, content: &Content, now: Time) -> Option<Serving> {
+        let until = self.fallback_until(content);
+        (now < until).then(|| Serving { stale: content.is_stale(now), refresh: false, until })
     }
 
     /// The longest that the store holds a value that has this TTL.
@@ -143,9 +161,8 @@ impl Policy {
     }
 
     pub fn failed(&self, entry: Entry, now: Time) -> Entry {
-        let failures = entry.failures.saturating_add(1);
-        let state = State::Failed { until: now + backoff(failures) };
-        self.moved(Entry { failures, ..entry }, state, now)
+        let (failures, until) = after_failure(entry.failures, now);
+        self.moved(Entry { failures, ..entry }, State::Failed { until }, now)
     }
 
     pub fn filled(&self, entry: Entry, content: Content) -> Entry {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::alerts::{Alerts, Event};
 use crate::lock::{Lock, Renew, renewing};
-use crate::store::{Listener, Store, StoreError};
+use crate::store::Store;
 
 pub(crate) struct Redlock {
     pub servers: Vec<Arc<dyn Store>>,
@@ -72,14 +72,4 @@ impl Redlock {
             sleep(Duration::from_millis(fastrand::u64(10..50))).await;
         }
     }
-}
-
-/// Nothing is read from a Redlock server, so there is nothing to hear from one.
-pub(crate) struct Deaf;
-
-impl Listener for Deaf {
-    fn changed(&self, _key: &[u8]) {}
-    fn flushed(&self) {}
-    fn lost(&self, _node: usize, _cause: &StoreError) {}
-    fn restored(&self, _node: usize) {}
 }

@@ -4,17 +4,21 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::clock::{AtomicTime, LONGEST, Time};
 use crate::record::{self, Kind, unique};
 use crate::store::{Context, Store, StoreError, Watch};
+use crate::sync::Mutex;
 
 /// A token in use is read at least this often, or a store that evicts by recency would
 /// drop it, and all its entries with it.
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 4;
+
+/// One for each of a key's tags. Most keys have only the one that stands for `clear`.
+pub(crate) type PerTag<T> = SmallVec<[Arc<T>; 2]>;
 
 type Registry = Mutex<HashMap<Arc<str>, Weak<Tag>>>;
 

@@ -9,9 +9,10 @@ use tokio::sync::broadcast;
 
 use crate::clock::Clock;
 use crate::engine::{Process, Site};
+use crate::entry::class_of;
 use crate::policy::{LEASE, RENEW_EVERY};
 use crate::record::ttl_covering;
-use crate::redlock::{Deaf, Redlock};
+use crate::redlock::Redlock;
 use crate::store::memory::MemoryStore;
 use crate::store::{self, Context, Store, StoreStatus};
 use crate::{CacheBuilder, Error, Event, HotKey, SetupError};
@@ -156,7 +157,7 @@ impl SeawallBuilder {
             let opened = store::connect(url, context).await;
             opened.map_err(|cause| SetupError::new(option, format!("can't be used: {cause}")))
         };
-        let unheard = Context { listener: Arc::new(Deaf), ..context.clone() };
+        let unheard = Context::unheard(context.clock, context.max_lag);
         let mut opening = vec![open("store", url, context.clone())];
         for url in &self.redlock {
             opening.push(open("redlock", url, unheard.clone()));
@@ -179,7 +180,7 @@ impl SeawallBuilder {
         SetupError::unless(self.redlock.is_empty(), "redlock", problem)?;
         let capacity = (self.local_size / 2).max(crate::MAX_VALUE_LEN + (1 << 20));
         self.local_size = self.local_size.min(capacity);
-        self.over(|context| Arc::new(MemoryStore::new(capacity, context)))
+        self.over(|context| Arc::new(MemoryStore::new(capacity, class_of, context)))
     }
 
     /// For Seawall's own tests.

@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::codec::{Json, Raw};
+use super::kept::KeptWarm;
 use super::loader::{self, Loader};
-use super::warm::KeptWarm;
 use super::{Cache, Codec, Loadable, TagsOf, Typed};
 use crate::clock::LONGEST;
 use crate::engine::{Engine, Family, Site};

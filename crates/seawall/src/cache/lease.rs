@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cache, downcast, loader};
+use super::{Cache, loader};
 use crate::clock::LONGEST;
 use crate::engine::{Fetched, Job};
 use crate::{Error, Key, Lease, LeaseToken};
@@ -39,7 +39,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        if let Some(value) = self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+        if let Some(value) = self.cloned_hit(key) {
             return Ok(Leased { value, lease: None });
         }
         let wait = wait.map_or(self.engine.policy.wait, |wait| wait.min(LONGEST));

@@ -3,6 +3,7 @@
 mod builder;
 mod codec;
 mod invalidate;
+mod kept;
 mod lease;
 mod loader;
 mod warm;
@@ -15,15 +16,15 @@ use futures_util::future::{TryFutureExt, try_join_all};
 
 pub use self::builder::CacheBuilder;
 pub use self::codec::Codec;
+use self::kept::KeptWarm;
 pub use self::lease::Leased;
 use self::loader::Loader;
 pub use self::loader::{Expiring, Loadable};
-use self::warm::KeptWarm;
 pub use self::warm::Warmed;
 use crate::clock::Time;
 use crate::engine::{Engine, Job, Served, Subject};
 use crate::key::Spelling;
-use crate::local::Value;
+use crate::local::{IfBusy, Value};
 use crate::origin::Priority;
 use crate::stats::Count;
 use crate::{BoxError, Error, Explanation, Key, Lease, Source, Stats};
@@ -50,7 +51,7 @@ struct Typed<K, V> {
 }
 
 /// A value, and how it was come by.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Answer<V> {
     /// `None` if the key doesn't exist.
@@ -66,6 +67,11 @@ fn downcast<V: Send + Sync + 'static>(value: Value) -> Arc<V> {
     value.downcast().unwrap_or_else(|_| unreachable!("a cache's values are of its own type"))
 }
 
+#[inline]
+fn lend<V: 'static>(value: Option<&Value>) -> Option<&V> {
+    value.and_then(|value| (**value).downcast_ref())
+}
+
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
     /// The key's value, or `None` if it doesn't exist. On a miss, the cache's loader runs
     /// once for the whole fleet.
@@ -73,7 +79,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        match self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+        match self.cloned_hit(key) {
             Some(value) => Ok(value),
             None => Ok(Box::pin(self.read_through(key.to_owned())).await?.value),
         }
@@ -84,7 +90,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        match self.hit(key, Self::answer) {
+        match self.hit(key, IfBusy::Wait, Self::answer) {
             Some(answer) => Ok(answer),
             None => Box::pin(self.read_through(key.to_owned())).await,
         }
@@ -101,7 +107,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     {
         let (mut values, mut gaps, mut misses) = (Vec::new(), Vec::new(), Vec::new());
         for key in keys {
-            let hit = self.hit(key, |value, _, _| value.cloned().map(downcast));
+            let hit = self.cloned_hit(key);
             if hit.is_none() {
                 gaps.push(values.len());
                 misses.push(self.read_through(key.to_owned()));
@@ -138,7 +144,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         L: Loadable<Value = V>,
         E: Into<BoxError>,
     {
-        if let Some(value) = self.hit(key, |value, _, _| value.cloned().map(downcast)) {
+        if let Some(value) = self.cloned_hit(key) {
             return Ok(value);
         }
         let codec = self.typed.codec.clone();
@@ -147,7 +153,9 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     }
 
     /// [`get`](Self::get), lending the value to `inspect` instead of cloning its `Arc`.
-    /// Threads that read one key this way don't slow each other down.
+    /// Up to eight threads that read one key this way don't slow each other down.
+    ///
+    /// Writes to the local tier wait for `inspect` to return, so it must be quick, and never block.
     pub async fn inspect<Q, R>(
         &self,
         key: &Q,
@@ -158,20 +166,20 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     {
         let mut inspect = Some(inspect);
         let mut once = |value: Option<&V>| inspect.take().expect("it is called once")(value);
-        match self.try_inspect(key, &mut once) {
+        match self.hit(key, IfBusy::Wait, |value, _, _| once(lend(value))) {
             Some(result) => Ok(result),
             None => Ok(once(Box::pin(self.read_through(key.to_owned())).await?.value.as_deref())),
         }
     }
 
     /// [`inspect`](Self::inspect), if the local tier or the filter has the answer.
-    /// It never waits or allocates.
+    /// It never waits or allocates, so it also gives `None` if the tier is being written just then.
     #[inline]
     pub fn try_inspect<Q, R>(&self, key: &Q, inspect: impl FnOnce(Option<&V>) -> R) -> Option<R>
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.hit(key, |value, _, _| inspect(value.and_then(|value| (**value).downcast_ref())))
+        self.hit(key, IfBusy::Miss, |value, _, _| inspect(lend(value)))
     }
 
     /// What the store and this process know of a key. It loads nothing.
@@ -188,11 +196,17 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         self.engine.counters.snapshot(filter.and_then(|(it, _)| it.size(self.engine.site.now())))
     }
 
+    #[inline]
+    fn cloned_hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Option<Arc<V>>> {
+        self.hit(key, IfBusy::Wait, |value, _, _| value.cloned().map(downcast))
+    }
+
     /// Answers from this process's memory alone.
     #[inline]
     fn hit<Q: Key + ?Sized, R>(
         &self,
         key: &Q,
+        if_busy: IfBusy,
         take: impl FnOnce(Option<&Value>, Source, bool) -> R,
     ) -> Option<R> {
         let engine = &*self.engine;
@@ -204,16 +218,18 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 self.count(Count::Filtered, hash, key, now);
                 return Some(take(None, Source::Filter, false));
             }
-            engine.inspect_copy(hash, key, |copy| {
-                copy.holds_at(now).then(|| {
-                    let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
-                    self.count(Count::LocalHit, hash, key, now);
-                    self.count_kind(value.is_none(), stale);
-                    if let Some(kept) = &self.typed.kept_warm {
-                        kept.note_read(hash, now);
-                    }
-                    take(value, Source::Local, stale)
-                })
+            engine.inspect_copy(hash, key, if_busy, |copy| {
+                let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
+                // A key that has yet to be kept warm goes through `miss`, which sees to that.
+                let is_noted = |kept: &KeptWarm| value.is_none() || kept.note_read(hash, now);
+                (copy.holds_at(now) && self.typed.kept_warm.as_ref().is_none_or(is_noted)).then(
+                    || {
+                        self.count(Count::LocalHit, hash, key, now);
+                        self.count_kind(value.is_none(), stale);
+
+                        take(value, Source::Local, stale)
+                    },
+                )
             })
         })
     }
@@ -301,6 +317,12 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             self.keep_warm(key, hash, until);
         }
         Ok((Answer { value: value.map(downcast), source, stale }, lease))
+    }
+}
+
+impl<V> Clone for Answer<V> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), ..*self }
     }
 }
 

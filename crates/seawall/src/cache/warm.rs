@@ -8,12 +8,11 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::sleep;
 
 use super::{Cache, Typed};
-use crate::clock::{AtomicTime, Time};
+use crate::clock::Time;
 use crate::engine::{Engine, Served};
 use crate::origin::Priority;
 use crate::{Error, Key};
 
-const MOST_KEPT: usize = 50_000;
 const YIELD_FOR: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -29,39 +28,6 @@ pub struct Warmed {
     pub failed: u64,
     /// Why the first of those couldn't.
     pub first_error: Option<Error>,
-}
-
-/// The keys that are refreshed unasked, and when each was last read.
-pub(super) struct KeptWarm {
-    after_read: Duration,
-    last_reads: papaya::HashMap<u64, AtomicTime, foldhash::fast::RandomState>,
-}
-
-impl KeptWarm {
-    pub fn new(after_read: Duration) -> Self {
-        Self { after_read, last_reads: Default::default() }
-    }
-
-    /// Gives whether the key is kept.
-    pub fn note_read(&self, hash: u64, now: Time) -> bool {
-        let last_reads = self.last_reads.pin();
-        let Some(last_read) = last_reads.get(&hash) else { return false };
-        // Seldom, so that the readers of a hot key don't fight over it.
-        if now - last_read.get() > self.after_read / 64 {
-            last_read.set(now);
-        }
-        true
-    }
-
-    /// Gives whether the key is still wanted, and forgets it if not.
-    fn renew(&self, hash: u64, now: Time) -> bool {
-        let last_reads = self.last_reads.pin();
-        let wanted = last_reads.get(&hash).is_some_and(|read| now - read.get() < self.after_read);
-        if !wanted {
-            last_reads.remove(&hash);
-        }
-        wanted
-    }
 }
 
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
@@ -101,10 +67,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     pub(super) fn keep_warm(&self, key: K, hash: u64, due: Time) {
         let Some(kept) = &self.typed.kept_warm else { return };
         let now = self.engine.site.now();
-        if !kept.note_read(hash, now)
-            && kept.last_reads.len() < MOST_KEPT
-            && kept.last_reads.pin().try_insert(hash, AtomicTime::new(now)).is_ok()
-        {
+        if kept.enrol(hash, now) {
             let cache = (Arc::downgrade(&self.engine), Arc::downgrade(&self.typed));
             tokio::spawn(Self::keep_reading(cache, key, hash, due - now, kept.after_read));
         }

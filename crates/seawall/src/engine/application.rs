@@ -172,7 +172,7 @@ impl Engine {
             if entry.stamp != token.0 || !matches!(entry.state, State::Leased { .. }) {
                 break;
             }
-            let is_refresh = matches!(self.policy.next_step(&entry, now), Step::Serve(_));
+            let is_refresh = matches!(self.policy.next_step(&entry, now, false), Step::Serve(_));
             let entry = match &fetched {
                 None => self.policy.failed(entry, now),
                 Some(Fetched { body, ttl }) => {

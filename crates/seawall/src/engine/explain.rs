@@ -7,6 +7,7 @@ use super::look::Earlier;
 use super::{Engine, Subject};
 use crate::Error;
 use crate::entry::State;
+use crate::local::IfBusy;
 
 /// A key's state, from [`Cache::explain`](crate::Cache::explain).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,10 +61,10 @@ impl Engine {
         let sighting = self.look(&subject, &subject.key, &mut Earlier::default()).await?;
         let (entry, now) = (&sighting.entry, self.site.now());
         let state = match (&entry.content, entry.state) {
-            (Some(content), _) if now < content.expires && content.body.is_some() => {
+            (Some(content), _) if !content.is_stale(now) && content.body.is_some() => {
                 KeyState::Fresh
             }
-            (Some(content), _) if now < content.expires => KeyState::Absent,
+            (Some(content), _) if !content.is_stale(now) => KeyState::Absent,
             (Some(content), _) if content.body.is_some() => KeyState::Stale,
             (_, State::Failed { .. }) => KeyState::Failed,
             _ if sighting.foreign_until.is_some() => KeyState::Unreadable,
@@ -75,7 +76,8 @@ impl Engine {
             state,
             life: entry.content.as_ref().map(|content| content.expires - now),
             loading: matches!(entry.state, State::Leased { until } if now < until),
-            local: self.inspect_copy(subject.hash, key, |copy| Some(copy.holds_at(now)))
+            local: self
+                .inspect_copy(subject.hash, key, IfBusy::Wait, |copy| Some(copy.holds_at(now)))
                 == Some(true),
             rejected_by_filter: self
                 .filter

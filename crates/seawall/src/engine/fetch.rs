@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::Engine;
 use super::flight::{Flight, Job, Served, Subject, Waiter};
 use super::load::Running;
 use super::look::Earlier;
-use super::read::{Looked, Trust};
+use super::read::Looked;
 use crate::Error;
 use crate::clock::Time;
 use crate::origin::Priority;
-use crate::policy::Step;
+
 use crate::store::CALL_TIMEOUT;
 
 /// A caller's place in a flight, which keeps the flight listed until the caller waits or leaves.
@@ -57,13 +57,9 @@ impl Engine {
             let (mark, mut earlier) = (flight.mark(seat.arrived), Earlier::default());
             let sighting = self.look(flight, &flight.key, &mut earlier).await;
             if let Ok(sighting) = &sighting
-                && let Step::Serve(serving) =
-                    self.policy.next_step(&sighting.entry, self.site.now())
-                && !serving.refresh
+                && let Some(served) = self.serve_if_settled(flight, mark, sighting)
             {
-                let trust = || Trust { watch: sighting.watch.clone(), tokens: &sighting.tokens };
-                let trust = self.policy.local.then(trust);
-                return Ok(self.deliver(flight, mark, sighting.outcome(serving), trust).0);
+                return Ok(served);
             }
             first = Some(Box::new(Looked { mark, sighting, earlier }));
         }
@@ -80,8 +76,8 @@ impl Engine {
     ) -> Result<Served, Error> {
         let (flight, nested, now) = (seat.flight.clone(), Running::current(), self.site.now());
         let priority = if nested.is_some() { Priority::Nested } else { priority };
-        let wants_lease = matches!(job, Job::Lease);
-        let (waiter, answer) = Waiter::new(job, priority, seat.ticket, seat.arrived, now + wait);
+        let (wants_lease, ticket) = (matches!(job, Job::Lease), seat.ticket);
+        let (waiter, answer) = Waiter::new(job, priority, ticket, seat.arrived, now + wait);
         if flight.join(waiter) {
             tokio::spawn(Flying::new(self, &flight).fly(first).in_current_span());
         }
@@ -89,16 +85,16 @@ impl Engine {
         let expiry = async {
             sleep(wait).await;
             // However short the wait, a caller gets a lease that is free: a look and a write.
-            while wants_lease && !flight.awaits_a_load() && self.site.now() < now + 2 * CALL_TIMEOUT
-            {
-                sleep(Duration::from_millis(1)).await;
+            if wants_lease {
+                let rest = now + 2 * CALL_TIMEOUT - self.site.now();
+                let _ = Box::pin(timeout(rest, flight.held_up_by_a_load())).await;
             }
         };
         let answer = async {
             tokio::select! {
                 biased;
                 answer = answer => answer.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
-                () = expiry => Box::pin(self.fall_back(&flight, Error::WaitTimedOut)).await,
+                () = expiry => Box::pin(self.time_out(&flight, ticket)).await,
             }
         };
         match nested {

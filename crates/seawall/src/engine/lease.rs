@@ -13,14 +13,14 @@ use crate::lock::Renew;
 use crate::policy::{LEASE, RENEW_EVERY};
 use crate::record::ttl_covering;
 use crate::store::{StoreError, Version, Watch, Write, Written, travel_time};
-use crate::tags::Token;
+use crate::tags::{PerTag, Token};
 
 /// On what terms a load runs.
 pub(super) enum Claim {
     /// For the fleet.
     Leased(Held),
     /// For this process, which may keep a copy that depends on `tokens`.
-    Local { tokens: Vec<Arc<Token>>, beside: Option<Foreign> },
+    Local { tokens: PerTag<Token>, beside: Option<Foreign> },
     /// For the callers who are already waiting.
     Unshared,
 }
@@ -46,7 +46,7 @@ pub(super) struct Held {
     pub entry: Entry,
     /// `None` once the lease is known to be lost.
     version: Option<Version>,
-    pub tokens: Vec<Arc<Token>>,
+    pub tokens: PerTag<Token>,
     /// Nobody here needs the load's result for its own sake.
     pub stop_if_lost: bool,
 }

@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::entry::{Entry, ReadAt, State};
 use crate::local::Value;
 use crate::store::{StoreError, Version, Watch};
-use crate::tags::{Token, digest};
+use crate::tags::{PerTag, Token, digest};
 
 /// `clear` has few tokens, so they may as well outlast any TTL that a loader chooses.
 const CLEAR_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -24,7 +24,7 @@ pub(super) struct Sighting {
     pub foreign_until: Option<Time>,
     pub version: Option<Version>,
     pub watch: Option<Arc<Watch>>,
-    pub tokens: Vec<Arc<Token>>,
+    pub tokens: PerTag<Token>,
 }
 
 /// The last look of a series, which bounds the age of whatever has replaced what it saw.
@@ -90,11 +90,11 @@ impl Engine {
         &self,
         subject: &Subject,
         ttl: Duration,
-    ) -> Result<Vec<Arc<Token>>, StoreError> {
+    ) -> Result<PerTag<Token>, StoreError> {
         let now = self.site.now();
         let tags = subject.tags.iter().enumerate();
         let known = tags.map(|(index, tag)| tag.known(now, self.token_life(index, ttl)));
-        match known.collect::<Option<Vec<_>>>().filter(|_| !self.policy.strict) {
+        match known.collect::<Option<PerTag<_>>>().filter(|_| !self.policy.strict) {
             Some(known) => Ok(known),
             None => Box::pin(self.read_tokens(subject, ttl)).await,
         }
@@ -104,13 +104,13 @@ impl Engine {
         &self,
         subject: &Subject,
         ttl: Duration,
-    ) -> Result<Vec<Arc<Token>>, StoreError> {
+    ) -> Result<PerTag<Token>, StoreError> {
         let (store, context) = (&*self.site.store, &self.site.context);
         let mut reads = Vec::with_capacity(subject.tags.len());
         for (index, tag) in subject.tags.iter().enumerate() {
             reads.push(tag.read(store, context, self.token_life(index, ttl)));
         }
-        try_join_all(reads).await
+        Ok(try_join_all(reads).await?.into())
     }
 
     fn token_life(&self, index: usize, ttl: Duration) -> Duration {

@@ -2,15 +2,20 @@
 //!
 //! A caller who can't [`fetch`] its answer in one [`look`] at the store waits in its key's
 //! [`flight`]. The flight's one task [`read`]s the store, and serves what it finds, waits for
-//! another's lease, or takes the [`lease`] and runs a [`load`].
+//! another's lease, or takes the [`lease`] and runs a [`load`]. Each ends in an
+//! [`answer`], or failing that in a [`fallback`].
 
+mod answer;
 mod application;
 mod explain;
+mod fallback;
 mod fetch;
 mod flight;
 mod lease;
 mod load;
 mod look;
+#[cfg(all(test, feature = "model-check"))]
+mod models;
 mod read;
 mod site;
 mod spread;
@@ -32,11 +37,12 @@ use crate::clock::Time;
 use crate::entry::Label;
 use crate::filter::Filter;
 use crate::key::{Naming, Spelling};
-use crate::local::{Bases, LocalCopy, Value};
+use crate::local::{Bases, IfBusy, LocalCopy, Value};
 use crate::origin::Origin;
 use crate::policy::Policy;
 use crate::recent::Recent;
 use crate::stats::Counters;
+use crate::tags::PerTag;
 
 use crate::{BoxError, Error};
 
@@ -87,9 +93,10 @@ impl Engine {
         &self,
         hash: u64,
         key: Spelling<'_>,
+        if_busy: IfBusy,
         inspect: impl FnOnce(&LocalCopy) -> Option<R>,
     ) -> Option<R> {
-        self.site.process.local.inspect(self.id, hash, key, inspect)
+        self.site.process.local.inspect(self.id, hash, key, if_busy, inspect)
     }
 
     /// All that the engine needs to know of a key.
@@ -101,7 +108,7 @@ impl Engine {
         }
         let names = tags.iter().fold(0, |hash, tag| xxh3_64_with_seed(tag.as_bytes(), hash));
         let (hash, key) = (self.naming.hash(key), self.naming.stored(key)?);
-        let mut all = Vec::with_capacity(1 + tags.len());
+        let mut all = PerTag::with_capacity(1 + tags.len());
         all.push(self.family.clear_tag(&self.site, &key).clone());
         for tag in &tags {
             all.push(self.site.process.tags.named(&self.site.tag_key(tag)?));

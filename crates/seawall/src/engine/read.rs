@@ -1,51 +1,42 @@
 //! A flight's task: it looks at the store and acts on what it finds, until nobody is waiting.
 
 use std::sync::Arc;
-
 use std::time::Duration;
 
-use super::flight::{Flight, Mark, Served, Source, Waiter};
-use super::lease::Claim;
+use super::flight::{Flight, Mark, Waiter};
+use super::lease::{Claim, Foreign, Held};
 use super::look::{Earlier, Sighting};
 use super::{Engine, Subject};
 use crate::Error;
-use crate::alerts::Event;
 use crate::clock::Time;
-use crate::entry::{Content, State};
-use crate::local::{LocalCopy, Value};
-use crate::origin::Priority;
 use crate::policy::{Serving, Step};
-use crate::stats::Count;
-use crate::store::{StoreError, Watch};
-use crate::tags::Token;
+use crate::store::StoreError;
 
 /// After waiting out this many leases, a process loads for itself, so that it can't starve.
 const PATIENCE: usize = 2;
+/// A key that is never seen to be leased, yet can't be leased either, is loaded without.
+const MOST_LOST_RACES: usize = 8;
 const FIRST_POLL: Duration = Duration::from_millis(4);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
 /// What the callers who are still waiting have been through.
 #[derive(Default)]
-pub(super) struct History {
-    /// The stamps of the leases that they have waited for.
-    leases: Vec<u64>,
+struct History {
+    /// The stamps of the leases that they have waited for, and when each was first seen.
+    leases: Vec<(u64, Mark)>,
     polls: u32,
-    pub lost_races: usize,
+    lost_races: usize,
 }
 
-/// How long a copy of an answer may be trusted.
-pub(super) struct Trust<'a> {
-    /// Without one, `max_lag` from the mark.
-    pub watch: Option<Arc<Watch>>,
-    pub tokens: &'a [Arc<Token>],
-}
-
-/// An answer on its way to the callers.
-pub(super) struct Outcome<'a> {
-    pub content: &'a Content,
-    pub value: Option<(Value, usize)>,
-    pub serving: Serving,
-    pub source: Source,
+impl History {
+    /// Notes a lease, and gives the mark before which a caller has waited out enough others.
+    fn meet(&mut self, lease: u64, seen: Mark) -> Option<Mark> {
+        if self.leases.last().is_none_or(|&(last, _)| last != lease) {
+            self.leases.drain(..self.leases.len().saturating_sub(PATIENCE));
+            self.leases.push((lease, seen));
+        }
+        (self.leases.len() > PATIENCE).then(|| self.leases[1].1)
+    }
 }
 
 /// One look at the store, and the mark before it.
@@ -83,21 +74,15 @@ impl Engine {
         sighting: Result<Sighting, StoreError>,
         history: &mut History,
     ) {
-        let mut sighting = match sighting {
+        let sighting = match sighting {
             Ok(sighting) => sighting,
             Err(error) => {
                 self.site.note(&error);
                 return Box::pin(self.go_around_store(flight, mark)).await;
             }
         };
-        let now = self.site.now();
-        if let State::Failed { until } = &mut sighting.entry.state
-            && !history.leases.is_empty()
-        {
-            // Those who waited for a load share its failure, however late they hear of it.
-            *until = (*until).max(now + Duration::from_nanos(1));
-        }
-        let step = self.policy.next_step(&sighting.entry, now);
+        let step =
+            self.policy.next_step(&sighting.entry, self.site.now(), !history.leases.is_empty());
         if !matches!(step, Step::Serve(_)) {
             flight.fail(&Error::NotCached, |waiter| waiter.peeks() && waiter.is_before(mark));
         }
@@ -108,14 +93,10 @@ impl Engine {
                 flight.fail(&error, |waiter| waiter.is_before(mark));
             }
             Step::Wait { until } => {
-                if !history.leases.contains(&sighting.entry.stamp) {
-                    history.leases.push(sighting.entry.stamp);
-                }
-                // A load that stores nothing is of no use to a warm-up.
-                let has_callers = || {
-                    flight.demand().is_some_and(|(priority, _)| priority != Priority::Background)
-                };
-                if history.leases.len() <= PATIENCE || flight.is_loading_beside() || !has_callers()
+                // A warm-up waits on, since a load that stores nothing is of no use to it.
+                let long_ago = history.meet(sighting.entry.stamp, mark);
+                if !long_ago.is_some_and(|it| flight.has_caller_before(it))
+                    || flight.is_loading_beside()
                 {
                     return Box::pin(self.wait(flight, mark, &sighting, until, history)).await;
                 }
@@ -130,6 +111,50 @@ impl Engine {
         *history = History::default();
     }
 
+    /// Gives false if another process was quicker, and the store must be read again.
+    async fn lease_and_load(
+        self: &Arc<Self>,
+        flight: &Arc<Flight>,
+        mark: Mark,
+        sighting: Sighting,
+        history: &mut History,
+    ) -> bool {
+        let (now, foreign) = (self.site.now(), sighting.foreign_until);
+        if let Err(error) = self.admits(flight) {
+            self.abandon(flight, error, self.demand(flight).0).await;
+            return true;
+        }
+        // Two versions of a program would otherwise replace each other's entries without end.
+        let replaced = foreign.is_some() && self.notes.replaced.get(flight.hash, now).is_some();
+        let claim = if replaced || history.lost_races >= MOST_LOST_RACES {
+            let watched = sighting.watch.zip(foreign);
+            let beside = watched.map(|(watch, until)| Foreign { seen: mark, watch, until });
+            Claim::Local { tokens: sighting.tokens, beside }
+        } else {
+            match Held::take(self, flight, sighting).await {
+                Ok(Some(held)) => Claim::Leased(held),
+                Ok(None) => {
+                    history.lost_races += 1;
+                    return false;
+                }
+                Err(error) => {
+                    self.site.note(&error);
+                    Box::pin(self.go_around_store(flight, mark)).await;
+                    return true;
+                }
+            }
+        };
+        if foreign.is_some() && !replaced {
+            self.notes.replaced.note(flight.hash, (), now, now + self.policy.ttl);
+        }
+        if matches!(claim, Claim::Local { .. }) && flight.is_loading_beside() {
+            self.wait_for_beside(flight, mark).await;
+        } else {
+            self.load(flight, claim).await;
+        }
+        true
+    }
+
     fn serve_stored(
         self: &Arc<Self>,
         flight: &Arc<Flight>,
@@ -138,53 +163,10 @@ impl Engine {
         serving: Serving,
     ) {
         let volunteer = serving.refresh.then(|| flight.volunteer(mark)).flatten();
-        let trust = Trust { watch: sighting.watch.clone(), tokens: &sighting.tokens };
-        let (served, _) = self.deliver(flight, mark, sighting.outcome(serving), Some(trust));
+        let (served, _) =
+            self.deliver(flight, mark, sighting.outcome(serving), Some(sighting.trust()));
         if let Some(volunteer) = volunteer {
             self.refresh(flight, sighting, volunteer, served);
-        }
-    }
-
-    /// Answers the callers whom `outcome` is right for, and keeps a local copy if that is safe.
-    /// Also gives whether the key was undisturbed since `mark`.
-    pub(super) fn deliver(
-        &self,
-        flight: &Flight,
-        mark: Mark,
-        outcome: Outcome<'_>,
-        trust: Option<Trust<'_>>,
-    ) -> (Served, bool) {
-        let Outcome { content, value, serving, source } = outcome;
-        let (value, size) = value.unzip();
-        if flight.probe && value.is_some() {
-            self.admit_missed_row(flight);
-        }
-        let copy = trust.filter(|_| !self.policy.strict).map(|Trust { watch, tokens }| LocalCopy {
-            value: value.clone(),
-            until: match watch {
-                Some(_) => serving.until,
-                None => serving.until.min(mark.time + self.site.context.max_lag),
-            },
-            fallback_until: self.policy.fallback_until(content),
-            basis: self.notes.bases.get(self.id, serving.stale, watch, tokens),
-        });
-        let served = Served::new(value, source, serving.stale, serving.until);
-        let undisturbed = flight.serve(mark, &served, copy, |copy| {
-            if self.policy.local {
-                let key = self.naming.spelling(&flight.key);
-                self.site.process.local.insert(flight.hash, key, copy, size.unwrap_or(0));
-            }
-        });
-        (served, undisturbed)
-    }
-
-    fn admit_missed_row(&self, subject: &Subject) {
-        let (site, (filter, _)) = (&self.site, self.filter.as_ref().expect("only filters probe"));
-        if filter.lacks(site.process.keys.fleet_hash(&subject.key), site.now()) {
-            site.admit(&self.family, &subject.key);
-            self.counters.count(Count::FilterMiss);
-            let (cache, key) = (self.family.name.clone(), self.display(subject));
-            site.process.alerts.raise(Event::FilterMissedRow { cache, key });
         }
     }
 
@@ -206,7 +188,7 @@ impl Engine {
     }
 
     /// Waits for a load that this process runs without a lease.
-    pub(super) async fn wait_for_beside(&self, flight: &Flight, mark: Mark) {
+    async fn wait_for_beside(&self, flight: &Flight, mark: Mark) {
         self.wait_until(flight, mark, self.site.now() + SLOWEST_POLL).await;
     }
 
@@ -222,9 +204,9 @@ impl Engine {
     }
 
     /// Without the store, this process's own copies and failures stand in for the fleet's.
-    pub(super) async fn go_around_store(self: &Arc<Self>, flight: &Arc<Flight>, mark: Mark) {
+    async fn go_around_store(self: &Arc<Self>, flight: &Arc<Flight>, mark: Mark) {
         let now = self.site.now();
-        if let Some(served) = self.local_answer(flight, |copy| copy.holds_at(now)) {
+        if let Some((served, _)) = self.local_answer(flight, |copy| copy.holds_at(now)) {
             flight.serve(mark, &served, None, drop);
             return;
         }
@@ -238,64 +220,9 @@ impl Engine {
         }
     }
 
-    fn local_answer(
-        &self,
-        subject: &Subject,
-        usable: impl Fn(&LocalCopy) -> bool,
-    ) -> Option<Served> {
-        self.inspect_copy(subject.hash, self.naming.spelling(&subject.key), |copy| {
-            let stale = copy.basis.stale || !copy.holds_at(self.site.now());
-            usable(copy).then(|| Served::new(copy.value.clone(), Source::Local, stale, copy.until))
-        })
-    }
-
     fn recent_failure(&self, subject: &Subject) -> Option<Error> {
         let now = self.site.now();
         let failure = self.notes.failures.get(subject.hash, now)?;
         (now < failure.retry_at).then_some(failure.error)
-    }
-
-    /// Answers `whom` with a stale value if the cache allows one, or else with `error`.
-    pub(super) async fn give_up(
-        &self,
-        flight: &Flight,
-        error: Error,
-        whom: impl Fn(&Waiter) -> bool,
-    ) {
-        let mark = flight.mark(self.site.now());
-        match self.fall_back(flight, error).await {
-            Ok(served) => drop(flight.serve(mark, &served, None, drop)),
-            Err(error) => flight.fail(&error, |waiter| waiter.is_before(mark) && whom(waiter)),
-        }
-    }
-
-    /// Asks the store afresh, because a value that was invalidated is never served.
-    pub(super) async fn fall_back(&self, subject: &Subject, error: Error) -> Result<Served, Error> {
-        if self.policy.stale_if_error.is_zero() {
-            return Err(error);
-        }
-        let looked = self.look(subject, &subject.key, &mut Earlier::default()).await;
-        let now = self.site.now();
-        let served = match looked {
-            Ok(Sighting { entry, value, .. }) => {
-                let content = entry.content.filter(|c| now < self.policy.fallback_until(c));
-                let value = value.map(|(value, _)| value);
-                content.map(|c| Served::new(value, Source::Store, now >= c.expires, now))
-            }
-            // Cut off from both, a process serves a value that it has heard nothing against.
-            // An origin that is only busy doesn't count.
-            Err(_) if matches!(error, Error::Overloaded) => None,
-            Err(_) => self.local_answer(subject, |copy| {
-                copy.value.is_some() && now < copy.fallback_until && !copy.basis.is_disturbed()
-            }),
-        };
-        served.ok_or(error)
-    }
-}
-
-impl Sighting {
-    pub(super) fn outcome(&self, serving: Serving) -> Outcome<'_> {
-        let content = self.entry.content.as_ref().expect("only content is served");
-        Outcome { content, value: self.value.clone(), serving, source: Source::Store }
     }
 }

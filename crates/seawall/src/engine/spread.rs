@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Engine;
 use super::flight::{Flight, Mark};
-use super::look::{Earlier, Sighting};
+use super::look::Earlier;
 use crate::entry::Entry;
-use crate::policy::Step;
+
 use crate::record::unique;
 use crate::store::{StoreError, Version, Write, Written};
 
@@ -34,7 +34,7 @@ impl Engine {
             return Ok(false);
         };
         let copy = self.look(flight, &key, &mut Earlier::default()).await?;
-        if self.serve_if_settled(flight, mark, &copy) {
+        if self.serve_if_settled(flight, mark, &copy).is_some() {
             return Ok(true);
         }
         if copy.version.is_some() {
@@ -45,7 +45,7 @@ impl Engine {
             return Ok(false);
         };
         let original = self.look(flight, &flight.key, &mut Earlier::default()).await?;
-        let served = self.serve_if_settled(flight, mark, &original);
+        let served = self.serve_if_settled(flight, mark, &original).is_some();
         if served {
             let copy = Entry { stamp: unique(), ..original.entry };
             let _ = self.write_copy(&key, Some(&reserved.version), &copy).await;
@@ -53,17 +53,6 @@ impl Engine {
             self.site.store.swap(&key, Some(&reserved.version), Write::Remove).await?;
         }
         Ok(served)
-    }
-
-    /// Serves an entry that needs neither a load nor a refresh.
-    fn serve_if_settled(&self, flight: &Flight, mark: Mark, sighting: &Sighting) -> bool {
-        match self.policy.next_step(&sighting.entry, self.site.now()) {
-            Step::Serve(serving) if !serving.refresh => {
-                self.deliver(flight, mark, sighting.outcome(serving), None);
-                true
-            }
-            _ => false,
-        }
     }
 
     async fn write_copy(

@@ -1,6 +1,6 @@
 //! The bits. The fleet shares them, so where a key's bits fall is part of the stored format.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::atomic::{AtomicU64, Ordering};
 
 /// This gives 0.1% false positives when full.
 const BITS_PER_KEY: f64 = 15.6;

@@ -1,6 +1,5 @@
 //! Publishes a filter and its log, damages one record, and reads them back.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,7 +11,7 @@ use super::log::LIFE;
 use super::shared::{Manifest, Shelf};
 use crate::key::Keyspace;
 use crate::record;
-use crate::redlock::Deaf;
+
 use crate::store::memory::MemoryStore;
 use crate::store::{Clock, Context, Store, StoreError};
 
@@ -45,7 +44,8 @@ struct Published {
 impl Published {
     fn new() -> Self {
         let (clock, max_lag) = (Clock::real(), Duration::from_secs(2));
-        let store = MemoryStore::new(1 << 20, Context { clock, max_lag, listener: Arc::new(Deaf) });
+        let store =
+            MemoryStore::new(1 << 20, crate::entry::class_of, Context::unheard(clock, max_lag));
         let it = Self { store, log: Log::new("item", &Keyspace::new("sw")) };
         done(it.log.open(&it.store));
         let position = done(it.log.extend(&it.store, &[])).expect("the log is open");

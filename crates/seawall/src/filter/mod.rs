@@ -8,21 +8,22 @@ mod bloom;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod log;
+#[cfg(all(test, feature = "model-check"))]
+mod models;
 mod shared;
 mod upkeep;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::bloom::Bloom;
 pub(crate) use self::log::Log;
 pub(crate) use self::upkeep::{Scan, Upkeep};
 use crate::clock::{AtomicTime, Time};
+use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use crate::sync::{ArcSwapOption, Mutex};
 
 /// Rejected keys that are checked at the origin anyway, each second.
 const PROBES: u32 = 8;

@@ -13,6 +13,7 @@ use crate::tags::Token;
 /// A decoded value. The typed cache knows what it is.
 pub(crate) type Value = Arc<dyn Any + Send + Sync>;
 
+#[derive(Clone)]
 pub(crate) struct LocalCopy {
     /// `None` is absence.
     pub value: Option<Value>,

@@ -15,12 +15,9 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a call: it covers DNS, TLS and a handshake, and no reader waits for it.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How to reach one node.
+/// How to reach one node. The connection gives its calls, and heartbeats, their deadlines.
 pub trait Dial: Send + Sync + 'static {
     type Connection: Send + Sync + 'static;
-
-    /// Whether the connection gives its calls their deadlines, in place of [`Session::guard`].
-    const KEEPS_DEADLINES: bool = false;
 
     /// Connects, and sends whatever the node pushes to `pushes`.
     fn dial(
@@ -111,22 +108,6 @@ impl<D: Dial> Session<D> {
     /// The watch for a command that is about to be sent.
     pub fn watch(&self) -> Option<Arc<Watch>> {
         D::can_push(&self.connection).then(|| self.pushes.watch.lock().clone())
-    }
-
-    /// Gives `call` its deadline, and ends the session if the node doesn't answer.
-    pub async fn guard<T>(
-        &self,
-        call: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        let Ok(result) = timeout(CALL_TIMEOUT, call).await else {
-            let cause = no_answer(CALL_TIMEOUT);
-            self.pushes.silent(cause.clone());
-            return Err(cause);
-        };
-        if let Err(cause @ StoreError::Unreachable(_)) = &result {
-            self.pushes.closed(cause.clone());
-        }
-        result
     }
 }
 
@@ -252,8 +233,7 @@ async fn keep_alive<D: Dial>(dial: &D, session: &Session<D>, context: &Context) 
             sleep((context.max_lag / 4).min(PROBE_EVERY)).await;
             // The reply proves only that the pushes due when it was asked for have arrived.
             let asked = context.clock.now();
-            let beat = dial.heartbeat(&session.connection);
-            match if D::KEEPS_DEADLINES { beat.await } else { session.guard(beat).await } {
+            match dial.heartbeat(&session.connection).await {
                 Ok(()) => session.pushes.watch.lock().extend(asked + context.max_lag),
                 Err(cause) => return session.pushes.closed(cause),
             }

@@ -2,26 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 
 use super::{
-    Call, Context, Read, Record, STAMP_LEN, Store, StoreStatus, Time, Version, Watch, Write,
-    Written,
+    Call, Context, Read, Record, Store, StoreStatus, Time, Version, Watch, Write, Written,
 };
+use crate::sync::Mutex;
 
 /// The map, the index and the allocator, for each record.
 const OVERHEAD: usize = 256;
-/// The length of an entry that holds no value.
-const BARE_ENTRY: usize = 57;
-const LONGEST_LEASE: Duration = Duration::from_secs(2);
 
 pub struct MemoryStore {
     context: Context,
     capacity: usize,
+    class_of: fn(&[u8]) -> Class,
     watch: Arc<Watch>,
     records: Mutex<Records>,
 }
@@ -29,7 +25,7 @@ pub struct MemoryStore {
 /// Records leave their class in the order that they were written, but one that
 /// was read since its last turn gets another.
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+pub enum Class {
     /// Has a sixteenth of a full store, so that a flood of it can't push values out.
     Absence,
     /// Has a quarter. Many entries may depend on one.
@@ -54,18 +50,6 @@ struct Stored {
     read: bool,
     class: Class,
     turn: u64,
-}
-
-impl Stored {
-    fn new(bytes: Bytes, now: Time, ttl: Duration, watched: bool) -> Self {
-        let class = match bytes.len() {
-            BARE_ENTRY if ttl <= LONGEST_LEASE => Class::Lease,
-            BARE_ENTRY => Class::Absence,
-            STAMP_LEN => Class::Token,
-            _ => Class::Value,
-        };
-        Self { bytes, expires: now + ttl, watched, read: false, class, turn: 0 }
-    }
 }
 
 impl Records {
@@ -121,9 +105,9 @@ impl Records {
 }
 
 impl MemoryStore {
-    pub fn new(capacity: usize, context: Context) -> Self {
+    pub fn new(capacity: usize, class_of: fn(&[u8]) -> Class, context: Context) -> Self {
         let watch = Arc::new(Watch::new(Time::NEVER));
-        Self { context, capacity, watch, records: Mutex::default() }
+        Self { context, capacity, class_of, watch, records: Mutex::default() }
     }
 
     fn swap_now(&self, key: &str, expected: Option<&Version>, write: Write) -> Option<Written> {
@@ -137,7 +121,9 @@ impl MemoryStore {
         let written = match write {
             Write::Put { bytes, ttl, watch } => {
                 let version = Version::of(&bytes, None);
-                records.insert(key.into(), Stored::new(bytes, now, ttl, watch));
+                let (class, expires) = ((self.class_of)(&bytes), now + ttl);
+                let stored = Stored { bytes, expires, watched: watch, read: false, class, turn: 0 };
+                records.insert(key.into(), stored);
                 Written { version, watch: watch.then(|| self.watch.clone()) }
             }
             Write::Remove => Written { version: Version::of(&[], None), watch: None },

@@ -14,7 +14,7 @@ pub mod memory;
 #[cfg(any(feature = "redis", feature = "memcached"))]
 mod net;
 #[cfg(feature = "redis")]
-mod redis;
+pub mod redis;
 mod watch;
 
 use std::sync::Arc;
@@ -166,6 +166,22 @@ pub struct Context {
     pub clock: Clock,
     pub max_lag: Duration,
     pub listener: Arc<dyn Listener>,
+}
+
+impl Context {
+    /// For a server that holds no entries, whose coming and going is nothing to the engine.
+    pub(crate) fn unheard(clock: Clock, max_lag: Duration) -> Self {
+        Self { clock, max_lag, listener: Arc::new(Deaf) }
+    }
+}
+
+struct Deaf;
+
+impl Listener for Deaf {
+    fn changed(&self, _: &[u8]) {}
+    fn flushed(&self) {}
+    fn lost(&self, _: usize, _: &StoreError) {}
+    fn restored(&self, _: usize) {}
 }
 
 /// Opens the store at `url`. One that is down is connected to later; only

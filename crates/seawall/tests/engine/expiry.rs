@@ -1,7 +1,9 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::stream;
-use seawall::{BoxError, Error, Event, Expiring, Seawall, Source};
+use seawall::{BoxError, Codec, Error, Event, Expiring, Seawall, Source};
 use tokio::time::{Instant, sleep};
 
 use crate::table::*;
@@ -160,6 +162,16 @@ async fn keep_warm_refreshes_once_for_the_fleet_and_stops_when_the_key_cools() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keep_warm_keeps_a_key_whose_first_read_finds_a_local_copy() {
+    let table = Table::of(1, ms(0));
+    let cache = table.cache(&Seawall::in_process()).keep_warm(5 * MINUTE).build().unwrap();
+    cache.warm(stream::iter([0])).await;
+    get(&cache, 0).await;
+    sleep(2 * MINUTE).await;
+    assert_eq!(cache.explain(&0).await.unwrap().state, seawall::KeyState::Fresh);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fleet_that_warms_together_loads_each_key_once() {
     let (table, wall) = (Table::of(900, ms(20)), Seawall::in_process());
     let fleet = [(); 3].map(|()| table.batched(&wall).build().unwrap());
@@ -168,4 +180,41 @@ async fn a_fleet_that_warms_together_loads_each_key_once() {
         assert_eq!((warmed.found, warmed.absent, warmed.failed), (900, 100, 0));
     }
     assert_eq!(table.state().queries.concat().len(), 1000);
+}
+
+/// Counts its decodings.
+struct Counting(Arc<AtomicUsize>);
+
+impl Codec<String> for Counting {
+    fn encode(&self, value: String) -> Result<Vec<u8>, BoxError> {
+        Ok(value.into())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<String, BoxError> {
+        self.0.fetch_add(1, Relaxed);
+        Ok(str::from_utf8(bytes)?.to_owned())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_give_up_on_a_hung_origin_share_a_read_and_leave_nothing_behind() {
+    let (table, decodings) = (Table::of(1, ms(0)), Arc::new(AtomicUsize::new(0)));
+    let cache = table.cache(&Seawall::in_process()).wait(ms(50)).stale_if_error(60 * MINUTE);
+    let cache = cache.build_with(Counting(decodings.clone())).unwrap();
+    get(&cache, 0).await;
+    sleep(2 * MINUTE).await;
+    table.state().delay = MINUTE;
+    spawn_get(&cache, 0).await.unwrap();
+
+    let held_by_jobs = Arc::new(());
+    for _ in 0..50 {
+        let read = |held: Arc<()>| {
+            cache.get_with(&0, move || async move { Ok::<_, BoxError>(Some(format!("{held:?}"))) })
+        };
+        let reads =
+            futures_util::future::join_all(vec![held_by_jobs.clone(); 100].into_iter().map(read));
+        assert!(reads.await.into_iter().all(|read| *read.unwrap().unwrap() == "row 0"));
+    }
+    assert!(decodings.load(Relaxed) < 60, "{decodings:?}");
+    assert!(Arc::strong_count(&held_by_jobs) < 300, "{}", Arc::strong_count(&held_by_jobs));
 }

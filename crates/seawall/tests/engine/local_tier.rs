@@ -91,3 +91,20 @@ async fn a_full_in_process_store_still_keeps_leases_absence_and_short_lived_valu
     }
     assert_eq!(bulk.explain(&3000).await.unwrap().state, seawall::KeyState::Fresh);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_within_a_read_does_not_deadlock_with_a_write() {
+    let (table, wall) = (Table::of(1, ms(0)), Seawall::in_process());
+    let cache = table.cache(&wall).build().unwrap();
+    get(&cache, 0).await;
+    let (writer, runtime) = (cache.clone(), tokio::runtime::Handle::current());
+    let writing = cache.try_inspect(&0, |value| {
+        let writing = std::thread::spawn(move || runtime.block_on(writer.invalidate(&0)));
+        // This ends once the write is waiting for the outer read.
+        while cache.try_inspect(&0, |_| ()).is_some() {}
+        assert_eq!((value.cloned(), wall.status().local_entries), (some("row 0"), 1));
+        writing
+    });
+    writing.unwrap().join().unwrap().unwrap();
+    assert_eq!(cache.try_inspect(&0, |_| ()), None);
+}

@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use seawall::store::link::{Dial, Link, Pushes};
 use seawall::store::{
-    Call, Context, Read, Store, StoreError, StoreStatus, Version, Watch, Write, Written,
+    CALL_TIMEOUT, Call, Context, Read, Store, StoreError, StoreStatus, Version, Watch, Write,
+    Written,
 };
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::ms;
 use crate::node::Node;
@@ -184,7 +185,24 @@ struct Connection {
 }
 
 impl Connection {
+    /// With a call's deadline. A call that fails ends the session.
     async fn ask<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Node, usize) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let pushes = self.network.state().wires[self.wire].pushes.clone();
+        let Ok(result) = timeout(CALL_TIMEOUT, self.exchange(command)).await else {
+            let cause = StoreError::Unreachable("no answer".into());
+            pushes.silent(cause.clone());
+            return Err(cause);
+        };
+        if let Err(cause @ StoreError::Unreachable(_)) = &result {
+            pushes.closed(cause.clone());
+        }
+        result
+    }
+
+    async fn exchange<T: Send + 'static>(
         &self,
         command: impl FnOnce(&mut Node, usize) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
@@ -227,7 +245,7 @@ impl Dial for Dialer {
         let new = Wire { process: *process, node: *node, pushes, to_client, deaf, reset: false };
         network.state().wires.push(new);
         let connection = Connection { network: network.clone(), node: *node, wire, to_node };
-        self.heartbeat(&connection).await.map(|()| connection)
+        connection.exchange(|_, _| Ok(())).await.map(|()| connection)
     }
 
     async fn heartbeat(&self, connection: &Connection) -> Result<(), StoreError> {
@@ -262,7 +280,7 @@ impl Client {
             }
             Ok(result)
         });
-        Ok((session.guard(asking).await?, watch))
+        Ok((asking.await?, watch))
     }
 }
 

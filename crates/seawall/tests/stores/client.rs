@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall::store::memory::MemoryStore;
+use seawall::store::memory::{Class, MemoryStore};
 use seawall::store::{self, Clock, Context, Listener, Record, Store, StoreError, Version, Write};
 use seawall_testkit::eventually;
 use tokio::task::JoinSet;
@@ -93,7 +93,11 @@ pub async fn refusal(url: &str) -> String {
 impl Client {
     pub fn in_process() -> Self {
         let (context, recorder) = context();
-        Self { clock: context.clock, store: Arc::new(MemoryStore::new(1 << 30, context)), recorder }
+        Self {
+            clock: context.clock,
+            store: Arc::new(MemoryStore::new(1 << 30, |_| Class::Value, context)),
+            recorder,
+        }
     }
 
     /// Doesn't wait for the store to be up.

@@ -15,10 +15,11 @@ use tracing::Instrument;
 pub(crate) use self::batch::{BatchLoader, Batcher};
 pub(crate) use self::call::Errand;
 pub(crate) use self::nesting::Running;
+use super::answer::{Outcome, Trust};
 use super::flight::{Flight, Job, Mark, Next, Served, Source, Waiter};
-use super::lease::{Claim, Foreign, Held};
+use super::lease::{Claim, Held};
 use super::look::Sighting;
-use super::read::{History, Outcome, Trust};
+
 use super::{Engine, Failure};
 use crate::Error;
 use crate::clock::Time;
@@ -26,15 +27,13 @@ use crate::entry::MAX_VALUE_LEN;
 use crate::local::Value;
 use crate::lock::renewing;
 use crate::origin::Priority;
-use crate::policy::{FAILURE_MEMORY, Serving, backoff};
+use crate::policy::{FAILURE_MEMORY, Serving, after_failure};
 use crate::stats::Count;
 use crate::store::StoreError;
 use crate::tags::digest;
 
 /// How long background work queues. It holds a lease that a caller may come to need.
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(1);
-/// A key that is never seen to be leased, yet can't be leased either, is loaded without.
-const MOST_LOST_RACES: usize = 8;
 
 /// What a loader gave.
 pub(crate) struct Fetched {
@@ -73,52 +72,8 @@ impl Drop for Beside {
 }
 
 impl Engine {
-    /// Gives false if another process was quicker, and the store must be read again.
-    pub(super) async fn lease_and_load(
-        self: &Arc<Self>,
-        flight: &Arc<Flight>,
-        mark: Mark,
-        sighting: Sighting,
-        history: &mut History,
-    ) -> bool {
-        let (now, foreign) = (self.site.now(), sighting.foreign_until);
-        if let Err(error) = self.admits(flight) {
-            self.abandon(flight, error, self.demand(flight).0).await;
-            return true;
-        }
-        // Two versions of a program would otherwise replace each other's entries without end.
-        let replaced = foreign.is_some() && self.notes.replaced.get(flight.hash, now).is_some();
-        let claim = if replaced || history.lost_races >= MOST_LOST_RACES {
-            let watched = sighting.watch.zip(foreign);
-            let beside = watched.map(|(watch, until)| Foreign { seen: mark, watch, until });
-            Claim::Local { tokens: sighting.tokens, beside }
-        } else {
-            match Held::take(self, flight, sighting).await {
-                Ok(Some(held)) => Claim::Leased(held),
-                Ok(None) => {
-                    history.lost_races += 1;
-                    return false;
-                }
-                Err(error) => {
-                    self.site.note(&error);
-                    Box::pin(self.go_around_store(flight, mark)).await;
-                    return true;
-                }
-            }
-        };
-        if foreign.is_some() && !replaced {
-            self.notes.replaced.note(flight.hash, (), now, now + self.policy.ttl);
-        }
-        if matches!(claim, Claim::Local { .. }) && flight.is_loading_beside() {
-            self.wait_for_beside(flight, mark).await;
-        } else {
-            self.load(flight, claim).await;
-        }
-        true
-    }
-
     /// How urgent the flight's load is, and how long it may queue.
-    fn demand(&self, flight: &Flight) -> (Priority, Duration) {
+    pub(super) fn demand(&self, flight: &Flight) -> (Priority, Duration) {
         match flight.demand() {
             Some((priority, deadline)) if priority != Priority::Background => {
                 (priority, deadline - self.site.now())
@@ -128,7 +83,7 @@ impl Engine {
     }
 
     /// Spares the store a lease for a load that would only be shed.
-    fn admits(&self, flight: &Flight) -> Result<(), Error> {
+    pub(super) fn admits(&self, flight: &Flight) -> Result<(), Error> {
         if flight.demand().is_none() {
             return Err(Error::NotCached);
         }
@@ -159,7 +114,7 @@ impl Engine {
         }
     }
 
-    async fn abandon(&self, flight: &Flight, error: Error, priority: Priority) {
+    pub(super) async fn abandon(&self, flight: &Flight, error: Error, priority: Priority) {
         match error {
             // Only peeks are left, and the next look answers them.
             Error::NotCached => return,
@@ -318,8 +273,8 @@ impl Engine {
             return false;
         }
         let earlier = failures.get(flight.hash, now).map_or(0, |failure| failure.in_a_row);
-        let in_a_row = held.as_ref().map_or(earlier, |held| held.entry.failures).saturating_add(1);
-        let retry_at = now + backoff(in_a_row);
+        let (in_a_row, retry_at) =
+            after_failure(held.as_ref().map_or(earlier, |held| held.entry.failures), now);
         let failure = Failure { error: error.clone(), in_a_row, retry_at };
         failures.note(flight.hash, failure, now, retry_at + FAILURE_MEMORY);
 

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::node::{Condition, Connection, Node};
 use super::link::Link;
-use super::net::{Url, settle};
+use super::net::{Url, first_attempts};
 use super::{Call, Context, Read, Record, Store, StoreError, StoreStatus, Version, Write, Written};
 
 const PORT: u16 = 11211;
@@ -46,7 +46,7 @@ pub(super) async fn connect(text: &str, context: Context) -> Result<Arc<dyn Stor
         nodes.push((name, link));
         attempts.push(attempt);
     }
-    settle(attempts).await?;
+    first_attempts(attempts).await?;
     Ok(Arc::new(MemcachedStore { nodes }))
 }
 

@@ -11,7 +11,7 @@ use super::reply::{Item, Reply};
 use super::wire::Meta;
 use crate::store::StoreError;
 use crate::store::link::{Dial, Pushes};
-use crate::store::net::{Address, Meter, Pipeline};
+use crate::store::net::{Address, Pipeline, Socket};
 
 /// Memcached reads a longer TTL as a date.
 const LONGEST_RELATIVE_TTL: u64 = 30 * 24 * 3600;
@@ -37,18 +37,16 @@ pub struct Connection {
 impl Dial for Node {
     type Connection = Connection;
 
-    const KEEPS_DEADLINES: bool = true;
-
     async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
         static GENERATIONS: AtomicU64 = AtomicU64::new(0);
-        let (address, meter) = (&self.0, Meter::default());
-        let wire = Meta::new(address.connect(&meter).await?, address.clone());
+        let address = &self.0;
+        let socket = Socket::new(address.connect().await?, address.clone());
         let mut connection = Connection {
             address: address.clone(),
             generation: GENERATIONS.fetch_add(1, Ordering::Relaxed),
             item_size: 0,
             date: Mutex::new(None),
-            pipeline: Pipeline::start(wire, meter, address.clone(), pushes),
+            pipeline: Pipeline::start(Meta::new(address.clone()), socket, pushes),
         };
         self.heartbeat(&connection).await?;
         if connection.stat::<String>("stats settings", "cas_enabled").await? != "yes" {

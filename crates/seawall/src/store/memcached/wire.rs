@@ -1,50 +1,32 @@
-//! Commands out and replies in, on one socket.
+//! Batches of commands, each of which has one reply.
+
+use std::collections::VecDeque;
 
 use bytes::{Buf, BytesMut};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, pending, ready};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::sync::oneshot;
 
 use super::reply::{Garbled, Reply, parse};
 use crate::store::StoreError;
-use crate::store::net::{Address, Socket, Wire};
+use crate::store::net::{Address, Wire};
 
-const READ_SIZE: usize = 16 << 10;
-
-/// Each exchange takes the socket's halves from the one before it, which keeps them in order.
 pub struct Meta {
     address: Address,
-    writer: Turn<WriteHalf<Socket>>,
-    reader: Turn<Reader>,
-}
-
-struct Turn<T>(BoxFuture<'static, T>);
-
-impl<T: Send + 'static> Turn<T> {
-    fn first(thing: T) -> Self {
-        Self(ready(thing).boxed())
-    }
-
-    /// Gives the wait for the thing, and the way to pass it on.
-    fn join_queue(&mut self) -> (BoxFuture<'static, T>, oneshot::Sender<T>) {
-        let (pass_on, passed) = oneshot::channel();
-        let next = async {
-            match passed.await {
-                Ok(thing) => thing,
-                // The exchange before has failed, and that ends the connection.
-                Err(_) => pending().await,
-            }
-        };
-        (std::mem::replace(&mut self.0, next.boxed()), pass_on)
-    }
+    /// The commands in the batch that is being written, and in each that awaits its replies.
+    written: usize,
+    sent: VecDeque<usize>,
+    replies: Vec<Reply>,
 }
 
 impl Meta {
-    pub fn new(socket: Socket, address: Address) -> Self {
-        let (half, writer) = tokio::io::split(socket);
-        let reader = Reader { half, buffer: BytesMut::new(), address: address.clone() };
-        Self { address, writer: Turn::first(writer), reader: Turn::first(reader) }
+    pub fn new(address: Address) -> Self {
+        Self { address, written: 0, sent: VecDeque::new(), replies: Vec::new() }
+    }
+
+    fn objection(&self, said: &str) -> StoreError {
+        if said.contains("Too many open connections") {
+            return self.address.unreachable(said);
+        }
+        let needed = "Seawall needs the meta commands of Memcached 1.6, without authentication";
+        self.address.misconfigured(format_args!("it answers {said:?}; {needed}"))
     }
 }
 
@@ -52,76 +34,29 @@ impl Wire for Meta {
     type Request = Vec<u8>;
     type Reply = Reply;
 
-    fn size(request: &Vec<u8>) -> usize {
-        request.len()
+    fn write(&mut self, command: Vec<u8>, output: &mut Vec<u8>) {
+        output.extend_from_slice(&command);
+        self.written += 1;
     }
 
-    fn exchange(
-        &mut self,
-        requests: Vec<Vec<u8>>,
-    ) -> BoxFuture<'static, Result<Vec<Reply>, StoreError>> {
-        let (address, count) = (self.address.clone(), requests.len());
-        let (writer, next_writer) = self.writer.join_queue();
-        let (reader, next_reader) = self.reader.join_queue();
-        let write = async move {
-            let mut writer = writer.await;
-            writer.write_all(&requests.concat()).await.map_err(|it| address.unreachable(it))?;
-            let _ = next_writer.send(writer);
-            Ok(())
-        };
-        let read = async move {
-            let (mut reader, mut replies) = (reader.await, Vec::with_capacity(count));
-            for _ in 0..count {
-                replies.push(reader.next().await?);
-            }
-            let _ = next_reader.send(reader);
-            Ok(replies)
-        };
-        // Both at once: the server stops reading while its replies go unread.
-        async { tokio::try_join!(write, read).map(|((), replies)| replies) }.boxed()
+    fn end_batch(&mut self, _: &mut Vec<u8>) {
+        self.sent.push_back(std::mem::take(&mut self.written));
     }
 
-    /// Memcached says nothing unasked. The heartbeat finds a connection that has closed.
-    fn driver(&mut self) -> BoxFuture<'static, StoreError> {
-        pending().boxed()
-    }
-}
-
-struct Reader {
-    half: ReadHalf<Socket>,
-    buffer: BytesMut,
-    address: Address,
-}
-
-impl Reader {
-    async fn next(&mut self) -> Result<Reply, StoreError> {
-        let address = &self.address;
-        loop {
-            match parse(&self.buffer) {
-                Ok(Some((Reply::NotUnderstood(said), _))) => return Err(objection(address, &said)),
+    fn read(&mut self, input: &mut BytesMut) -> Result<Option<Vec<Reply>>, StoreError> {
+        while self.sent.front() != Some(&self.replies.len()) {
+            match parse(input) {
+                Ok(None) => return Ok(None),
+                Ok(Some((Reply::NotUnderstood(said), _))) => return Err(self.objection(&said)),
+                Ok(Some(_)) if self.sent.is_empty() => return Err(self.address.out_of_step()),
                 Ok(Some((reply, len))) => {
-                    self.buffer.advance(len);
-                    return Ok(reply);
+                    input.advance(len);
+                    self.replies.push(reply);
                 }
-                Ok(None) => self.buffer.reserve(READ_SIZE),
-                Err(Garbled) => {
-                    let cause = "it doesn't speak Memcached; check the port and the scheme";
-                    return Err(address.misconfigured(cause));
-                }
-            }
-            match self.half.read_buf(&mut self.buffer).await {
-                Ok(0) => return Err(address.unreachable("the connection was closed")),
-                Ok(_) => {}
-                Err(error) => return Err(address.unreachable(error)),
+                Err(Garbled) => return Err(self.address.does_not_speak("Memcached")),
             }
         }
+        self.sent.pop_front();
+        Ok(Some(std::mem::take(&mut self.replies)))
     }
-}
-
-fn objection(address: &Address, said: &str) -> StoreError {
-    if said.contains("Too many open connections") {
-        return address.unreachable(said);
-    }
-    let needed = "Seawall needs the meta commands of Memcached 1.6, without authentication";
-    address.misconfigured(format_args!("it answers {said:?}; {needed}"))
 }

@@ -3,16 +3,13 @@
 mod pipeline;
 mod socket;
 mod url;
-mod wakes;
 
 use std::fmt::Display;
 
 use tokio::sync::oneshot;
 
 pub use self::pipeline::{Pipeline, Wire};
-#[cfg(feature = "memcached")]
-pub use self::socket::Socket;
-pub use self::socket::{Address, Meter};
+pub use self::socket::{Address, Socket};
 pub use self::url::Url;
 use super::StoreError;
 
@@ -20,7 +17,9 @@ use super::StoreError;
 pub type FirstAttempt = oneshot::Receiver<Result<(), StoreError>>;
 
 /// Waits for each node's first attempt. Only a mistake that waiting won't mend is an error.
-pub async fn settle(attempts: impl IntoIterator<Item = FirstAttempt>) -> Result<(), StoreError> {
+pub async fn first_attempts(
+    attempts: impl IntoIterator<Item = FirstAttempt>,
+) -> Result<(), StoreError> {
     for attempt in attempts {
         if let Ok(Err(mistake @ StoreError::Misconfigured(_))) = attempt.await {
             return Err(mistake);
@@ -41,5 +40,15 @@ impl Address {
 
     pub fn misconfigured(&self, cause: impl Display) -> StoreError {
         StoreError::Misconfigured(format!("{self}: {cause}").into())
+    }
+
+    pub fn does_not_speak(&self, protocol: &str) -> StoreError {
+        self.misconfigured(format_args!(
+            "it doesn't speak {protocol}; check the port and the scheme"
+        ))
+    }
+
+    pub fn out_of_step(&self) -> StoreError {
+        self.unreachable("it sent a reply that nothing asked for")
     }
 }

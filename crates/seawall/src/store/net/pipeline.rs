@@ -3,23 +3,24 @@
 //! A task owns the socket, so a caller that leaves can't strand a reply on it.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesOrdered;
+use bytes::BytesMut;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use super::wakes::absorb_own_wakes;
-use super::{Address, Meter};
+use super::Socket;
 use crate::store::link::Pushes;
 use crate::store::{CALL_TIMEOUT, StoreError, travel_time};
 
 /// Batches on the wire at once. A call goes at once if there is room, and is gathered if not.
 const WINDOW: usize = 4;
-const MAX_BATCH_LEN: usize = 512;
+/// A batch this long gains little by growing, so it goes too, and keeps both ends busy.
+const MAX_BATCH_LEN: usize = 32;
+const MOST_SENT: usize = 64;
 /// A read doesn't say how large its reply will be, so batches start short and earn their length.
 const FIRST_BATCH_LEN: usize = 4;
 const BATCH_BYTES: usize = 1 << 20;
@@ -32,22 +33,19 @@ const MOST_PATIENCE: Duration = Duration::from_secs(2);
 /// What a batch still gets after it has waited behind a large one.
 const LEAST_TURN: Duration = Duration::from_millis(100);
 
-/// A protocol whose replies come in the order of its requests.
+/// A protocol whose replies come in the order of its requests. It does no I/O.
 pub trait Wire: Send + 'static {
     type Request: Send;
     type Reply: Send;
 
-    /// Roughly the bytes that `request` sends.
-    fn size(request: &Self::Request) -> usize;
+    /// Adds `request` to the batch that is being written to `output`.
+    fn write(&mut self, request: Self::Request, output: &mut Vec<u8>);
 
-    /// Sends `requests` and gives a reply to each. An error ends the connection.
-    fn exchange(
-        &mut self,
-        requests: Vec<Self::Request>,
-    ) -> BoxFuture<'static, Result<Vec<Self::Reply>, StoreError>>;
+    fn end_batch(&mut self, output: &mut Vec<u8>);
 
-    /// Does the work that goes on between exchanges, and ends when the connection does.
-    fn driver(&mut self) -> BoxFuture<'static, StoreError>;
+    /// Takes in what has arrived, and gives the oldest batch's replies once it has them all.
+    /// An error ends the connection.
+    fn read(&mut self, input: &mut BytesMut) -> Result<Option<Vec<Self::Reply>>, StoreError>;
 }
 
 type Queued<W> = (<W as Wire>::Request, oneshot::Sender<<W as Wire>::Reply>);
@@ -59,11 +57,22 @@ pub struct Pipeline<W: Wire> {
 }
 
 impl<W: Wire> Pipeline<W> {
-    /// Runs `wire` until it fails or the session ends. `meter` is its socket's.
-    pub fn start(wire: W, meter: Meter, address: Address, pushes: Pushes) -> Self {
+    /// Speaks `wire` on `socket` until that fails or the session ends.
+    pub fn start(wire: W, socket: Socket, pushes: Pushes) -> Self {
         let (queue, waiting) = mpsc::unbounded_channel();
-        let batcher = Batcher { wire, waiting, sent: VecDeque::new(), batch_len: FIRST_BATCH_LEN };
-        let task = tokio::spawn(absorb_own_wakes(batcher.run(meter, address, pushes.clone())));
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let batcher = Batcher {
+            wire,
+            socket,
+            waiting,
+            sent: VecDeque::new(),
+            batch_len: FIRST_BATCH_LEN,
+            ticks,
+            traffic_at_tick: 0,
+            traffic_at_reply: 0,
+        };
+        let task = tokio::spawn(batcher.run(pushes.clone()));
         Self { queue, pushes, task: task.abort_handle() }
     }
 
@@ -82,10 +91,14 @@ impl<W: Wire> Drop for Pipeline<W> {
 
 struct Batcher<W: Wire> {
     wire: W,
+    socket: Socket,
     waiting: mpsc::UnboundedReceiver<Queued<W>>,
     /// Oldest first.
     sent: VecDeque<Batch<W>>,
     batch_len: usize,
+    ticks: Interval,
+    traffic_at_tick: usize,
+    traffic_at_reply: usize,
 }
 
 struct Batch<W: Wire> {
@@ -95,62 +108,74 @@ struct Batch<W: Wire> {
 
 impl<W: Wire> Batcher<W> {
     /// Ends the session before it drops any caller, so that each can learn the cause.
-    async fn run(mut self, meter: Meter, address: Address, pushes: Pushes) {
-        let mut driver = self.wire.driver();
-        let mut exchanges = FuturesOrdered::new();
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut bytes_at_tick, mut bytes_at_reply) = (0, 0);
-        let mut ended = std::pin::pin!(pushes.ended());
+    async fn run(mut self, pushes: Pushes) {
+        let exchange = poll_fn(|cx| {
+            if let Err(cause) = self.exchange(cx) {
+                pushes.closed(cause);
+            } else if self.is_overdue(cx) {
+                let cause = format_args!("no answer within {CALL_TIMEOUT:?}");
+                pushes.silent(self.socket.address.unreachable(cause));
+            } else {
+                return Poll::Pending;
+            }
+            Poll::Ready(())
+        });
+        tokio::select! {
+            biased;
+            () = pushes.ended() => {}
+            () = exchange => {}
+        }
+    }
+
+    /// Does all that can be done without waiting. It reads even while it can't write, since
+    /// a server stops reading while its replies go unread.
+    fn exchange(&mut self, cx: &mut Context<'_>) -> Result<(), StoreError> {
         loop {
-            tokio::select! {
-                biased;
-                () = &mut ended => return,
-                cause = &mut driver => return pushes.closed(cause),
-                Some(replies) = exchanges.next() => match replies {
-                    Ok(replies) => self.deliver(replies, meter.since(&mut bytes_at_reply)),
-                    Err(cause) => return pushes.closed(cause),
-                },
-                Some(first) = self.waiting.recv(), if self.sent.len() < WINDOW => {
-                    exchanges.extend(self.gather(first).map(|batch| self.wire.exchange(batch)));
-                }
-                _ = ticks.tick(), if !self.sent.is_empty() => {
-                    if self.is_overdue(meter.since(&mut bytes_at_tick)) {
-                        let cause = format_args!("no answer within {CALL_TIMEOUT:?}");
-                        return pushes.silent(address.unreachable(cause));
-                    }
-                }
+            while self.has_room()
+                && let Poll::Ready(Some(first)) = self.waiting.poll_recv(cx)
+            {
+                self.gather(first);
+            }
+            let _ = self.socket.poll_send(cx)?;
+            if self.socket.poll_receive(cx)?.is_pending() {
+                return Ok(());
+            }
+            while let Some(replies) = self.wire.read(&mut self.socket.input)? {
+                self.deliver(replies);
             }
         }
     }
 
-    /// Takes what is waiting, less the calls that were cancelled.
-    fn gather(&mut self, first: Queued<W>) -> Option<Vec<W::Request>> {
-        let capacity = self.batch_len.min(1 + self.waiting.len());
-        let (mut requests, mut callers) =
-            (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-        let mut bytes = 0;
+    fn has_room(&self) -> bool {
+        let is_full = || self.batch_len.min(self.waiting.len()) == MAX_BATCH_LEN;
+        self.sent.len() < WINDOW || self.sent.len() < MOST_SENT && is_full()
+    }
+
+    /// Makes a batch of what is waiting, less the calls that were cancelled.
+    fn gather(&mut self, first: Queued<W>) {
+        let mut callers = Vec::with_capacity(self.batch_len.min(1 + self.waiting.len()));
+        let output = &mut self.socket.output;
+        let start = output.len();
         let rest = std::iter::from_fn(|| self.waiting.try_recv().ok());
         for (request, caller) in [first].into_iter().chain(rest).filter(|it| !it.1.is_closed()) {
-            bytes += W::size(&request);
-            requests.push(request);
+            self.wire.write(request, output);
             callers.push(caller);
-            if requests.len() == self.batch_len || bytes >= BATCH_BYTES {
+            if callers.len() == self.batch_len || output.len() - start >= BATCH_BYTES {
                 break;
             }
         }
-        if requests.is_empty() {
-            return None;
+        if !callers.is_empty() {
+            self.wire.end_batch(output);
+            self.sent.push_back(Batch { callers, patience: CALL_TIMEOUT });
         }
-        self.sent.push_back(Batch { callers, patience: CALL_TIMEOUT });
-        Some(requests)
     }
 
-    fn deliver(&mut self, replies: Vec<W::Reply>, bytes: usize) {
-        let Batch { callers, .. } = self.sent.pop_front().expect("each exchange has its batch");
+    fn deliver(&mut self, replies: Vec<W::Reply>) {
+        let Batch { callers, .. } = self.sent.pop_front().expect("only batches are answered");
         if let Some(next) = self.sent.front_mut() {
             next.patience = next.patience.max(LEAST_TURN);
         }
+        let bytes = self.socket.traffic_since(&mut self.traffic_at_reply);
         let would_fit = BATCH_BYTES * callers.len() / bytes.max(1);
         if bytes > BATCH_BYTES {
             self.batch_len = would_fit.max(1);
@@ -163,11 +188,13 @@ impl<W: Wire> Batcher<W> {
         }
     }
 
-    /// Counts one tick, in which `bytes` travelled, against every batch on the wire.
-    fn is_overdue(&mut self, bytes: usize) -> bool {
-        let travel = travel_time(bytes);
-        for batch in &mut self.sent {
-            batch.patience = (batch.patience + travel).min(MOST_PATIENCE).saturating_sub(TICK);
+    /// Counts each tick, and the bytes that travelled in it, against every batch on the wire.
+    fn is_overdue(&mut self, cx: &mut Context<'_>) -> bool {
+        while !self.sent.is_empty() && self.ticks.poll_tick(cx).is_ready() {
+            let travel = travel_time(self.socket.traffic_since(&mut self.traffic_at_tick));
+            for batch in &mut self.sent {
+                batch.patience = (batch.patience + travel).min(MOST_PATIENCE).saturating_sub(TICK);
+            }
         }
         // The others can't be answered before the oldest, which may be large.
         self.sent.front().is_some_and(|batch| batch.patience.is_zero())

@@ -1,15 +1,20 @@
-//! A node's address, and a socket that counts what passes through it.
+//! A node's address, and a buffered socket to it.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::fmt;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::store::StoreError;
+
+/// The least room that a read is given, and how much is set aside when there is less.
+const LEAST_READ: usize = 4 << 10;
+const READ_SIZE: usize = 32 << 10;
+/// A buffer that a large value has grown past this is freed.
+const KEPT: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -27,66 +32,81 @@ impl fmt::Display for Address {
 
 impl Address {
     /// Looks the name up each time, since hosted stores fail over by changing it.
-    pub async fn connect(&self, meter: &Meter) -> Result<Socket, StoreError> {
+    pub async fn connect(&self) -> Result<TcpStream, StoreError> {
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await;
         let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        Ok(Socket {
-            stream: stream.map_err(|error| self.unreachable(error))?,
-            meter: meter.clone(),
-        })
+        stream.map_err(|error| self.unreachable(error))
     }
 }
 
-/// Counts a socket's bytes, in both directions.
-#[derive(Clone, Default)]
-pub struct Meter(Arc<AtomicUsize>);
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
-impl Meter {
-    /// The bytes since the reading `last`, which is moved up to the present.
-    pub fn since(&self, last: &mut usize) -> usize {
-        let now = self.0.load(Ordering::Relaxed);
-        now.wrapping_sub(std::mem::replace(last, now))
-    }
-
-    fn add(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Ordering::Relaxed);
-    }
-}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 pub struct Socket {
-    stream: TcpStream,
-    meter: Meter,
+    pub address: Address,
+    /// What has arrived, and isn't parsed yet.
+    pub input: BytesMut,
+    /// What is to be sent. It may only be added to.
+    pub output: Vec<u8>,
+    stream: Box<dyn Stream>,
+    /// How much of `output` has gone.
+    sent: usize,
+    /// Whether the memory behind `input` is more than [`KEPT`].
+    has_grown: bool,
+    /// Bytes so far, in both directions.
+    traffic: usize,
 }
 
-impl AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.meter.add(buffer.filled().len() - before);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes))?;
-        self.meter.add(written);
-        Poll::Ready(Ok(written))
+impl Socket {
+    pub fn new(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        address: Address,
+    ) -> Self {
+        let (input, output, stream) = (BytesMut::new(), Vec::new(), Box::new(stream));
+        Self { address, input, output, stream, sent: 0, has_grown: false, traffic: 0 }
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    /// Is ready when all of `output` has gone.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
+        let failed = |error| self.address.unreachable(error);
+        if self.sent > self.output.len() / 2 {
+            // Moving fewer bytes than have gone keeps the total work linear.
+            self.output.drain(..std::mem::take(&mut self.sent));
+        }
+        while self.sent < self.output.len() {
+            let write = Pin::new(&mut self.stream).poll_write(cx, &self.output[self.sent..]);
+            let len = ready!(write).map_err(failed)?;
+            self.sent += len;
+            self.traffic = self.traffic.wrapping_add(len);
+        }
+        self.sent = 0;
+        self.output.clear();
+        self.output.shrink_to(KEPT);
+        Pin::new(&mut self.stream).poll_flush(cx).map_err(failed)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    /// Is ready when `input` has grown.
+    pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
+        if self.has_grown && self.input.is_empty() {
+            (self.input, self.has_grown) = (BytesMut::new(), false);
+        }
+        if self.input.capacity() - self.input.len() < LEAST_READ {
+            self.input.reserve(READ_SIZE);
+        }
+        self.has_grown |= self.input.capacity() > KEPT;
+        Poll::Ready(match ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx)) {
+            Ok(0) => Err(self.address.unreachable("the connection was closed")),
+            Ok(len) => {
+                self.traffic = self.traffic.wrapping_add(len);
+                Ok(())
+            }
+            Err(error) => Err(self.address.unreachable(error)),
+        })
+    }
+
+    /// The bytes since the reading `last`, which is moved up to the present.
+    pub fn traffic_since(&self, last: &mut usize) -> usize {
+        self.traffic.wrapping_sub(std::mem::replace(last, self.traffic))
     }
 }

@@ -15,7 +15,7 @@ use super::node::Shared;
 use super::shards::{Routes, Shard, Shards};
 use super::slots::{SLOTS, SlotMap, SlotRange, parse_redirection};
 use crate::store::link::DIAL_TIMEOUT;
-use crate::store::net::{Address, FirstAttempt, settle};
+use crate::store::net::{Address, FirstAttempt, first_attempts};
 use crate::store::{CALL_TIMEOUT, Context, StoreError};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl Cluster {
             }
         };
         let attempts = cluster.adopt(map, &mut *cluster.view.lock().await);
-        settle(attempts).await?;
+        first_attempts(attempts).await?;
         tokio::spawn(Self::keep_fresh(Arc::downgrade(&cluster)));
         Ok(cluster)
     }
@@ -135,7 +135,7 @@ impl Cluster {
 
     async fn refresh_from(&self, shard: &Arc<Shard>, view: &mut View) -> Option<()> {
         let connection = &shard.link.current()?.connection;
-        let reply = connection.ask(SlotMap::request()).await.ok()?;
+        let reply = connection.ask(SlotMap::REQUEST).await.ok()?;
         self.adopt(SlotMap::parse(reply, &connection.address).ok()?, view);
         view.source = Arc::downgrade(shard);
         Some(())
@@ -176,6 +176,6 @@ impl Cluster {
 
     async fn ask_directly(&self, address: &Address) -> Result<SlotMap, StoreError> {
         let mut node = Handshake::perform(address, &self.shared.login, None).await?;
-        SlotMap::parse(node.ask(&SlotMap::request()).await?, address)
+        SlotMap::parse(node.ask(SlotMap::REQUEST).await?, address)
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use bytes::Bytes;
-use redis::{Cmd, ServerError, Value, cmd};
 
-use super::connection::command;
 use super::node::Node;
+use super::resp::{Complaint, Reply};
 use crate::store::link::Session;
 use crate::store::{Read, Record, STAMP_LEN, StoreError, Version, Write, Written};
 
@@ -70,14 +70,14 @@ impl Target {
         let watch = self.session.watch();
         let (pttl, bytes) = match self.read_merged(key).await? {
             Some(found) => found,
-            None => self.read_alone(key).await?,
+            None => Box::pin(self.read_alone(key)).await?,
         };
         let record = bytes.map(|bytes| {
             // -2: written between the two commands. -1: someone removed its expiry.
             let life = (pttl != -2).then_some(pttl.max(0) as u64);
             let version = Version::of(&bytes, life.map(|life| (life, 0)));
             let left = life.map_or(Duration::MAX, Duration::from_millis);
-            Record { bytes: Bytes::from(bytes), left, version }
+            Record { bytes, left, version }
         });
         // No push comes for an absent key that is created where its slot is moving to.
         let watch = watch.filter(|_| record.is_some() || self.path == Path::Whole);
@@ -85,32 +85,32 @@ impl Target {
     }
 
     /// Gives `None` where `MGET` can't be used, or leaves the answer in doubt.
-    async fn read_merged(&self, key: &str) -> Result<Option<(i64, Option<Vec<u8>>)>, Failure> {
+    async fn read_merged(&self, key: &str) -> Result<Option<(i64, Option<Bytes>)>, Failure> {
         // Behind a proxy, one dead server would fail the whole `MGET`.
         if self.path != Path::Whole || !self.session.connection.abilities.tracking {
             return Ok(None);
         }
         Ok(match self.session.connection.read_merged(key).await? {
-            [Value::Int(pttl), Value::BulkString(bytes)] => Some((pttl, Some(bytes))),
-            [Value::Int(-2), Value::Nil] => Some((-2, None)),
+            [Reply::Integer(pttl), Reply::Text(bytes)] => Some((pttl, Some(bytes))),
+            [Reply::Integer(-2), Reply::Nil] => Some((-2, None)),
             _ => None,
         })
     }
 
-    async fn read_alone(&self, key: &str) -> Result<(i64, Option<Vec<u8>>), Failure> {
-        let (pttl, get) = (command("PTTL", key), command("GET", key));
+    async fn read_alone(&self, key: &str) -> Result<(i64, Option<Bytes>), Failure> {
+        let (pttl, get) = (&[b"PTTL", key.as_bytes()], &[b"GET", key.as_bytes()]);
         let replies = match self.path {
             // `ASKING` covers one command only.
             Path::Asked => [self.send(pttl).await?, self.send(get).await?],
-            _ => self.session.connection.send(vec![pttl, get]).await?,
+            _ => self.session.connection.ask_both([pttl, get]).await?,
         };
         match replies {
-            [Value::Int(pttl), Value::BulkString(bytes)] => Ok((pttl, Some(bytes))),
-            [Value::Int(pttl), Value::Nil] => Ok((pttl, None)),
-            [Value::Int(pttl), Value::ServerError(error)] if error.code() == "WRONGTYPE" => {
-                Ok((pttl, Some(Vec::new())))
+            [Reply::Integer(pttl), Reply::Text(bytes)] => Ok((pttl, Some(bytes))),
+            [Reply::Integer(pttl), Reply::Nil] => Ok((pttl, None)),
+            [Reply::Integer(pttl), Reply::Error(error)] if error.code() == "WRONGTYPE" => {
+                Ok((pttl, Some(Bytes::new())))
             }
-            [Value::Int(_), other] | [other, _] => Err(self.failure(other)),
+            [Reply::Integer(_), other] | [other, _] => Err(self.failure(other)),
         }
     }
 
@@ -127,84 +127,87 @@ impl Target {
             }
             Write::Remove => (&[][..], None, None),
         };
-        let reply = if let (None, Some(ttl), None) = (expected, ttl, &watch) {
-            self.send(cmd("SET").arg(key).arg(bytes).arg("NX").arg("PX").arg(ttl).take()).await?
+        let mut digits = [itoa::Buffer::new(); 2];
+        let ([life_digits, ttl_digits], key) = (&mut digits, key.as_bytes());
+        let ttl = ttl.map_or("", |ttl| ttl_digits.format(ttl)).as_bytes();
+        let reply = if expected.is_none() && !ttl.is_empty() && watch.is_none() {
+            self.send(&[b"SET", key, bytes, b"NX", b"PX", ttl]).await?
         } else {
-            let text = |number: Option<u64>| number.map(|it| it.to_string()).unwrap_or_default();
-            let stamp = expected.map(|version| [b"=", &version.stamp[..]].concat());
-            let life = expected.and_then(|version| Some(version.hint?.0));
-            let (stamp, life, ttl) = (stamp.unwrap_or_default(), text(life), text(ttl));
+            let stamp = expected.into_iter().flat_map(|version| b"=".iter().chain(&version.stamp));
+            let stamp: ArrayVec<u8, { 1 + STAMP_LEN }> = stamp.copied().collect();
+            let life = expected.and_then(|version| version.hint);
+            let life = life.map_or("", |(life, _)| life_digits.format(life)).as_bytes();
             let watch = if watch.is_some() { b"1" } else { b"0" };
-            self.run_swap(key, [&stamp, life.as_bytes(), ttl.as_bytes(), watch, bytes]).await?
+            self.run_swap([key, &stamp, life, ttl, watch, bytes]).await?
         };
         match reply {
-            Value::Okay | Value::Int(1) => {
+            _ if reply == Reply::Integer(1) || reply.is_ok() => {
                 Ok(Some(Written { version: Version::of(bytes, None), watch }))
             }
-            Value::Nil | Value::Int(0) => Ok(None),
+            Reply::Nil | Reply::Integer(0) => Ok(None),
             other => Err(self.failure(other)),
         }
     }
 
     /// `EVAL` also loads the script, on whichever server holds the key; proxies lack `SCRIPT LOAD`.
-    async fn run_swap(&self, key: &str, arguments: [&[u8]; 5]) -> Result<Value, StoreError> {
+    async fn run_swap(&self, arguments: [&[u8]; 6]) -> Result<Reply, StoreError> {
         let tracking = self.session.connection.abilities.tracking;
         let script: &Script = if tracking { &TRACKED_SWAP } else { &PLAIN_SWAP };
-        let call = |name: &str, script: &str| {
-            let size = arguments.iter().map(|it| it.len()).sum::<usize>() + key.len() + 64;
-            Cmd::with_capacity(9, size).arg(name).arg(script).arg(1).arg(key).arg(&arguments).take()
-        };
-        match self.send(call("EVALSHA", &script.sha)).await? {
-            Value::ServerError(error) if error.code() == "NOSCRIPT" => {
-                self.send(call("EVAL", &script.source)).await
+        let [key, stamp, life, ttl, watch, bytes] = arguments;
+        let mut words =
+            [b"EVALSHA", script.sha.as_bytes(), b"1", key, stamp, life, ttl, watch, bytes];
+        match self.send(&words).await? {
+            Reply::Error(error) if error.code() == "NOSCRIPT" => {
+                (words[0], words[1]) = (b"EVAL", script.source.as_bytes());
+                self.send(&words).await
             }
             reply => Ok(reply),
         }
     }
 
     pub async fn delete(self, key: &str) -> Result<(), Failure> {
-        match self.send(command("DEL", key)).await? {
-            Value::Int(_) => Ok(()),
+        match self.send(&[b"DEL", key.as_bytes()]).await? {
+            Reply::Integer(_) => Ok(()),
             other => Err(self.failure(other)),
         }
     }
 
-    async fn send(&self, command: Cmd) -> Result<Value, StoreError> {
+    async fn send(&self, command: &[&[u8]]) -> Result<Reply, StoreError> {
         let connection = &self.session.connection;
         match self.path {
-            Path::Asked => connection.send(vec![cmd("ASKING"), command]).await.map(|[_, it]| it),
+            Path::Asked => connection.ask_both([&[b"ASKING"], command]).await.map(|[_, it]| it),
             _ => connection.ask(command).await,
         }
     }
 
-    fn failure(&self, reply: Value) -> Failure {
+    fn failure(&self, reply: Reply) -> Failure {
         let connection = &self.session.connection;
         let address = &connection.address;
-        let Value::ServerError(error) = reply else {
+        let Reply::Error(error) = reply else {
             return address.refused("its reply is not one that Redis gives").into();
         };
-        let (code, details) = (error.code(), error.details().unwrap_or_default());
-        let said = format!("{code} {details}");
-        match code {
+        match error.code() {
             "MOVED" => Failure::Moved,
-            "ASK" => Failure::Ask(details.rsplit(' ').next().unwrap_or_default().to_owned()),
+            "ASK" => {
+                Failure::Ask(error.details().rsplit(' ').next().unwrap_or_default().to_owned())
+            }
             "TRYAGAIN" => Failure::TryAgain,
-            "NOPERM" => address.misconfigured(format_args!("{said}; widen the user's ACL")).into(),
+            "NOPERM" => address.misconfigured(format_args!("{error}; widen the user's ACL")).into(),
             // Through a proxy, such an error speaks for only one of its servers.
             _ if has_lost_role(&error) && connection.abilities.resp3 => {
-                let cause = address.unreachable(said);
+                let cause = address.unreachable(error);
                 self.session.pushes.closed(cause.clone());
                 cause.into()
             }
-            _ => address.refused(said).into(),
+            _ => address.refused(error).into(),
         }
     }
 }
 
-fn has_lost_role(error: &ServerError) -> bool {
+fn has_lost_role(error: &Complaint) -> bool {
     match error.code() {
         "READONLY" | "LOADING" | "MASTERDOWN" | "NOAUTH" => true,
         // Redis 6 wraps an error that a script meets.
-        _ => error.details().is_some_and(|details| details.contains(": -READONLY ")),
+        _ => error.details().contains(": -READONLY "),
     }
 }

@@ -1,11 +1,13 @@
 //! A connection in use: batches of commands, with their plain reads merged.
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, Value};
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use smallvec::SmallVec;
 
 use super::handshake::{Abilities, Handshake};
+use super::replies::Replies;
+use super::resp::{Reply, begin_command, command, write_word};
 use crate::store::StoreError;
 use crate::store::link::Pushes;
 use crate::store::net::{Address, Pipeline, Wire};
@@ -13,125 +15,118 @@ use crate::store::net::{Address, Pipeline, Wire};
 pub struct Connection {
     pub address: Address,
     pub abilities: Abilities,
-    pipeline: Pipeline<Resp>,
+    pipeline: Pipeline<Batches>,
 }
 
 impl Connection {
     pub fn start(handshake: Handshake, pushes: Pushes) -> Self {
-        let Handshake { address, connection, driver, meter, abilities } = handshake;
-        let wire = Resp { address: address.clone(), connection, driver: Some(driver) };
-        let pipeline = Pipeline::start(wire, meter, address.clone(), pushes);
-        Self { address, abilities, pipeline }
+        let Handshake { socket, replies, abilities } = handshake;
+        let (written, sent, keys, arrived) = Default::default();
+        let (address, wire) =
+            (socket.address.clone(), Batches { replies, written, sent, keys, arrived });
+        Self { address, abilities, pipeline: Pipeline::start(wire, socket, pushes) }
     }
 
-    /// Sends `commands` with nothing between them, and gives the last two replies.
-    pub async fn send(&self, commands: Vec<Cmd>) -> Result<[Value; 2], StoreError> {
-        self.pipeline.call(Request::Commands(commands)).await
+    pub async fn ask(&self, words: &[&[u8]]) -> Result<Reply, StoreError> {
+        self.pipeline.call((Shape::One, command(words).into())).await.map(|[reply, _]| reply)
     }
 
-    pub async fn ask(&self, command: Cmd) -> Result<Value, StoreError> {
-        self.send(vec![command]).await.map(|[_, reply]| reply)
+    /// Sends two commands with nothing between them.
+    pub async fn ask_both(&self, both: [&[&[u8]]; 2]) -> Result<[Reply; 2], StoreError> {
+        self.pipeline.call((Shape::Two, both.map(command).concat().into())).await
     }
 
     /// The key's `PTTL`, and then its part of an `MGET` that the batch's reads share.
     /// That part is nil for a key of another type, and an error if any key's is.
-    pub async fn read_merged(&self, key: &str) -> Result<[Value; 2], StoreError> {
-        self.pipeline.call(Request::Read(command("PTTL", key))).await
+    pub async fn read_merged(&self, key: &str) -> Result<[Reply; 2], StoreError> {
+        self.pipeline.call((Shape::Merged, SmallVec::from_slice(key.as_bytes()))).await
     }
 }
 
-/// A command that takes only a key.
-pub fn command(name: &str, key: &str) -> Cmd {
-    let mut command = Cmd::with_capacity(2, name.len() + key.len());
-    command.arg(name).arg(key);
-    command
+/// What a request's bytes are: one command, two, or the key of a merged read.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    One,
+    Two,
+    Merged,
 }
 
-enum Request {
-    /// Holds the `PTTL` command, made by the caller to spare the connection's task.
-    Read(Cmd),
-    Commands(Vec<Cmd>),
+#[derive(Default)]
+struct Batch {
+    shapes: Vec<Shape>,
+    merged: usize,
+    commands: usize,
 }
 
-struct Resp {
-    address: Address,
-    connection: MultiplexedConnection,
-    driver: Option<BoxFuture<'static, ()>>,
+struct Batches {
+    replies: Replies,
+    written: Batch,
+    /// The words of its `MGET`.
+    keys: Vec<u8>,
+    sent: VecDeque<Batch>,
+    /// The replies to the oldest, so far.
+    arrived: Vec<Reply>,
 }
 
-fn arguments(command: &Cmd) -> impl Iterator<Item = &[u8]> {
-    command.args_iter().filter_map(|argument| match argument {
-        redis::Arg::Simple(bytes) => Some(bytes),
-        _ => None,
-    })
-}
+impl Wire for Batches {
+    /// Most keys fit in place.
+    type Request = (Shape, SmallVec<[u8; 48]>);
+    type Reply = [Reply; 2];
 
-impl Wire for Resp {
-    type Request = Request;
-    type Reply = [Value; 2];
-
-    fn size(request: &Request) -> usize {
-        let commands = match request {
-            Request::Read(command) => std::slice::from_ref(command),
-            Request::Commands(commands) => commands,
-        };
-        commands.iter().flat_map(arguments).map(<[u8]>::len).sum()
+    fn write(&mut self, (shape, bytes): Self::Request, output: &mut Vec<u8>) {
+        if shape == Shape::Merged {
+            let start = self.keys.len();
+            write_word(&mut self.keys, &bytes);
+            begin_command(output, 2);
+            write_word(output, b"PTTL");
+            output.extend_from_slice(&self.keys[start..]);
+            self.written.merged += 1;
+        } else {
+            output.extend_from_slice(&bytes);
+        }
+        self.written.commands += if shape == Shape::Two { 2 } else { 1 };
+        self.written.shapes.push(shape);
     }
 
-    fn exchange(
-        &mut self,
-        requests: Vec<Request>,
-    ) -> BoxFuture<'static, Result<Vec<[Value; 2]>, StoreError>> {
-        let mut batch = redis::Pipeline::with_capacity(requests.len() + 1);
-        let mut mget = Cmd::with_capacity(requests.len() + 1, 32 * requests.len());
-        mget.arg("MGET");
-        // For each request, how many commands it has; `None` for a merged read.
-        let mut shapes = Vec::with_capacity(requests.len());
-        for request in requests {
-            match request {
-                Request::Read(pttl) => {
-                    mget.arg(arguments(&pttl).nth(1));
-                    batch.add_command(pttl);
-                    shapes.push(None);
-                }
-                Request::Commands(commands) => {
-                    shapes.push(Some(commands.len()));
-                    commands.into_iter().for_each(|command| _ = batch.add_command(command));
-                }
+    fn end_batch(&mut self, output: &mut Vec<u8>) {
+        let mut batch = std::mem::take(&mut self.written);
+        if batch.merged > 0 {
+            begin_command(output, 1 + batch.merged);
+            write_word(output, b"MGET");
+            output.append(&mut self.keys);
+            batch.commands += 1;
+        }
+        self.sent.push_back(batch);
+    }
+
+    fn read(&mut self, input: &mut BytesMut) -> Result<Option<Vec<[Reply; 2]>>, StoreError> {
+        while let Some(reply) = self.replies.next(input)? {
+            let Some(batch) = self.sent.front() else {
+                return Err(self.replies.address.out_of_step());
+            };
+            self.arrived.push(reply);
+            if self.arrived.len() == batch.commands {
+                return Ok(self.sent.pop_front().map(|batch| batch.share_out(&mut self.arrived)));
             }
         }
-        if shapes.contains(&None) {
-            batch.add_command(mget);
-        }
-        let (mut connection, address) = (self.connection.clone(), self.address.clone());
-        async move {
-            let replies = connection.send_packed_commands(&batch, 0, batch.len()).await;
-            Ok(share_out(replies.map_err(|error| address.unreachable(error))?, &shapes))
-        }
-        .boxed()
-    }
-
-    fn driver(&mut self) -> BoxFuture<'static, StoreError> {
-        let closed = self.address.unreachable("the connection was closed");
-        self.driver.take().expect("a wire is started once").map(|()| closed).boxed()
+        Ok(None)
     }
 }
 
-fn share_out(mut replies: Vec<Value>, shapes: &[Option<usize>]) -> Vec<[Value; 2]> {
-    let merged = if shapes.contains(&None) { replies.pop() } else { None };
-    let (values, failure) = match merged {
-        Some(Value::Array(values)) => (values, Value::Okay),
-        other => (Vec::new(), other.unwrap_or_default()),
-    };
-    let (mut replies, mut values) = (replies.into_iter(), values.into_iter());
-    let reply = |shape: &Option<usize>| match *shape {
-        None => {
-            [replies.next().unwrap_or_default(), values.next().unwrap_or_else(|| failure.clone())]
-        }
-        Some(count) => replies
-            .by_ref()
-            .take(count)
-            .fold([Value::Nil, Value::Nil], |[_, last], next| [last, next]),
-    };
-    shapes.iter().map(reply).collect()
+impl Batch {
+    fn share_out(self, replies: &mut Vec<Reply>) -> Vec<[Reply; 2]> {
+        let (values, failure) = match replies.pop_if(|_| self.merged > 0) {
+            Some(Reply::List(values)) if values.len() == self.merged => (values, Reply::Nil),
+            // Anything but nil, which would read as absence.
+            _ => (Vec::new(), Reply::Integer(0)),
+        };
+        let (mut replies, mut values) = (replies.drain(..), values.into_iter());
+        let mut next = || replies.next().unwrap_or_default();
+        let reply = |shape| match shape {
+            Shape::One => [next(), Reply::Nil],
+            Shape::Two => [next(), next()],
+            Shape::Merged => [next(), values.next().unwrap_or_else(|| failure.clone())],
+        };
+        self.shapes.into_iter().map(reply).collect()
+    }
 }

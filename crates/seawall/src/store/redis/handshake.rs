@@ -1,26 +1,21 @@
 //! Logs in to a server, and finds out what it can do.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
-    RedisConnectionInfo, RedisError, ServerError, Value, cmd,
-};
-
+use super::replies::Replies;
+use super::resp::{Complaint, Reply, command};
 use super::settings::{Login, Mode};
 use crate::store::StoreError;
 use crate::store::link::Pushes;
-use crate::store::net::{Address, Meter};
+use crate::store::net::{Address, Socket};
+
+/// Any user may send this, and its reply has the server's mode and role.
+pub const HELLO: &[&[u8]] = &[b"HELLO", b"3"];
 
 /// A connection that no task runs yet. It makes progress only inside [`ask`](Self::ask).
 pub struct Handshake {
-    pub address: Address,
-    pub connection: MultiplexedConnection,
-    pub driver: BoxFuture<'static, ()>,
-    pub meter: Meter,
+    pub socket: Socket,
+    pub replies: Replies,
     pub abilities: Abilities,
 }
 
@@ -47,11 +42,11 @@ impl Handshake {
             }
         };
         if login.database != 0 {
-            let selected = this.ask(cmd("SELECT").arg(login.database)).await;
-            if selected.as_ref().is_ok_and(|reply| reply != &Value::Okay)
+            let database = login.database.to_string();
+            let selected = this.ask(&[b"SELECT", database.as_bytes()]).await;
+            if selected.as_ref().is_ok_and(|reply| !reply.is_ok())
                 || selected.is_err() && !this.abilities.resp3
             {
-                let database = login.database;
                 let complaint = format!("it refuses database {database}; choose another, or none");
                 return Err(address.misconfigured(complaint));
             }
@@ -66,34 +61,33 @@ impl Handshake {
         login: &Login,
         pushes: Option<&Pushes>,
     ) -> Result<Option<Self>, StoreError> {
-        let mut info = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP3);
-        if let Some(user) = &login.user {
-            info = info.set_username(user);
-        }
+        let mut this = Self::open(address, login, pushes).await?;
+        let mut hello = HELLO.to_vec();
         if let Some(password) = login.secret() {
-            info = info.set_password(password);
+            let user = login.user.as_deref().unwrap_or("default");
+            hello.extend([b"AUTH", user.as_bytes(), password.as_bytes()]);
         }
-        let Ok(mut this) = Self::open(address, login, info, pushes).await? else { return Ok(None) };
+        let Ok(greeting @ Reply::List(_)) = this.ask(&hello).await else { return Ok(None) };
         this.abilities.resp3 = true;
-        let greeting = this.ask(&hello()).await?;
         check_mode(address, login.mode, &greeting)?;
         if pushes.is_some() {
-            let reply = this.ask(cmd("CLIENT").arg("TRACKING").arg("ON")).await;
-            let Ok(reply) = reply else { return Ok(None) };
-            this.abilities.tracking = reply == Value::Okay;
+            let Ok(reply) = this.ask(&[b"CLIENT", b"TRACKING", b"ON"]).await else {
+                return Ok(None);
+            };
+            this.abilities.tracking = reply.is_ok();
         }
         this.ping(login).await?;
         Ok(Some(this))
     }
 
     async fn plain(address: &Address, login: &Login) -> Result<Self, StoreError> {
-        let opened = Self::open(address, login, RedisConnectionInfo::default(), None).await?;
-        let mut this = opened.map_err(|error| address.unreachable(error))?;
-        if let Some(password) = login.secret()
-            && let Value::ServerError(error) =
-                this.ask(cmd("AUTH").arg(&login.user).arg(password)).await?
-        {
-            return Err(login_error(address, login, &error));
+        let mut this = Self::open(address, login, None).await?;
+        if let Some(password) = login.secret() {
+            let words = [Some("AUTH"), login.user.as_deref(), Some(password)];
+            let words: Vec<_> = words.into_iter().flatten().map(str::as_bytes).collect();
+            if let Reply::Error(error) = this.ask(&words).await? {
+                return Err(login_error(address, login, &error));
+            }
         }
         this.ping(login).await?;
         Ok(this)
@@ -101,83 +95,39 @@ impl Handshake {
 
     /// Fails if the server still wants a password, or is loading its data.
     async fn ping(&mut self, login: &Login) -> Result<(), StoreError> {
-        match self.ask(&cmd("PING")).await? {
-            Value::ServerError(error) if error.code() != "NOPERM" => {
-                Err(login_error(&self.address, login, &error))
+        match self.ask(&[b"PING"]).await? {
+            Reply::Error(error) if error.code() != "NOPERM" => {
+                Err(login_error(&self.socket.address, login, &error))
             }
             _ => Ok(()),
         }
     }
 
-    /// The outer error is the network's, and the inner one the server's.
     async fn open(
         address: &Address,
         login: &Login,
-        info: RedisConnectionInfo,
         pushes: Option<&Pushes>,
-    ) -> Result<Result<Self, RedisError>, StoreError> {
-        let meter = Meter::default();
-        let stream = login.transport.open(address, &meter).await?;
-        let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
-        if let Some(pushes) = pushes.cloned() {
-            config = config.set_push_sender(move |push| forward(&pushes, push));
-        }
-        let info = info.set_skip_set_lib_name();
-        let opened = MultiplexedConnection::new_with_config(&info, stream, config).await;
-        Ok(opened.map(|(connection, driver)| Self {
-            address: address.clone(),
-            connection,
-            driver: driver.boxed(),
-            meter,
-            abilities: Abilities::default(),
-        }))
+    ) -> Result<Self, StoreError> {
+        let socket = login.transport.open(address).await?;
+        let replies = Replies::new(address.clone(), pushes.cloned());
+        Ok(Self { socket, replies, abilities: Abilities::default() })
     }
 
     /// After an error the connection must be dropped.
-    pub async fn ask(&mut self, command: &Cmd) -> Result<Value, StoreError> {
-        let mut reply = std::pin::pin!(self.connection.send_packed_command(command));
-        let reply = tokio::select! {
-            reply = &mut reply => reply,
-            () = &mut self.driver => {
-                self.driver = std::future::ready(()).boxed();
-                reply.await
+    pub async fn ask(&mut self, words: &[&[u8]]) -> Result<Reply, StoreError> {
+        self.socket.output.extend(command(words));
+        poll_fn(|cx| self.socket.poll_send(cx)).await?;
+        loop {
+            if let Some(reply) = self.replies.next(&mut self.socket.input)? {
+                return Ok(reply);
             }
-        };
-        reply.map_err(|error| match error.kind() {
-            ErrorKind::Parse => {
-                self.address.misconfigured("it doesn't speak Redis; check the port and the scheme")
-            }
-            _ => self.address.unreachable(error),
-        })
+            poll_fn(|cx| self.socket.poll_receive(cx)).await?;
+        }
     }
 }
 
-/// Runs in the connection's task, so a push is heard before any reply that follows it.
-fn forward(pushes: &Pushes, push: PushInfo) -> Result<(), Infallible> {
-    match (push.kind, push.data.first()) {
-        (PushKind::Invalidate, Some(Value::Array(keys))) => keys.iter().for_each(|key| match key {
-            Value::BulkString(key) => pushes.changed(key),
-            _ => pushes.flushed(),
-        }),
-        (PushKind::Invalidate, _) => pushes.flushed(),
-        _ => {}
-    }
-    Ok(())
-}
-
-/// Any user may send this, and its reply has the server's mode and role.
-pub fn hello() -> Cmd {
-    cmd("HELLO").arg(3).take()
-}
-
-/// One field of the reply to [`hello`].
-pub fn field(greeting: &Value, name: &str) -> Option<String> {
-    let text = |value| String::from_redis_value_ref(value).ok();
-    text(greeting.as_map_iter()?.find(|(key, _)| text(key).as_deref() == Some(name))?.1)
-}
-
-fn check_mode(address: &Address, wanted: Mode, greeting: &Value) -> Result<(), StoreError> {
-    let (mode, what) = match field(greeting, "mode").as_deref() {
+fn check_mode(address: &Address, wanted: Mode, greeting: &Reply) -> Result<(), StoreError> {
+    let (mode, what) = match greeting.field("mode") {
         Some("standalone") => (Mode::Standalone, "a single Redis server"),
         Some("cluster") => (Mode::Cluster, "a node of a cluster"),
         Some("sentinel") => (Mode::Sentinel, "a sentinel"),
@@ -190,12 +140,12 @@ fn check_mode(address: &Address, wanted: Mode, greeting: &Value) -> Result<(), S
 }
 
 /// Doesn't quote the server, since an "unknown command" error repeats the password.
-fn login_error(address: &Address, login: &Login, error: &ServerError) -> StoreError {
+fn login_error(address: &Address, login: &Login, error: &Complaint) -> StoreError {
     let place = match login.mode {
         Mode::Sentinel => "?sentinel_password=PASSWORD after the store's URL",
         _ => ":PASSWORD@ or USER:PASSWORD@ before the host in the store's URL",
     };
-    let details = error.details().unwrap_or_default();
+    let details = error.details();
     match error.code() {
         "NOAUTH" => address.misconfigured(format_args!("it needs a password; write {place}")),
         "DENIED" => address.misconfigured("it is in protected mode; give it a password"),

@@ -5,6 +5,8 @@ mod commands;
 mod connection;
 mod handshake;
 mod node;
+mod replies;
+pub mod resp;
 mod sentinel;
 mod settings;
 mod shards;
@@ -22,7 +24,7 @@ use self::node::{Locator, Node, Shared};
 use self::sentinel::Sentinels;
 use self::settings::{Layout, Mode, Settings};
 use super::link::Link;
-use super::net::settle;
+use super::net::first_attempts;
 use super::{Call, Context, Read, Store, StoreError, StoreStatus, Version, Write, Written};
 
 struct RedisStore {
@@ -53,7 +55,7 @@ pub async fn connect(
     let one = async |locator| {
         let node = Node { shared: shared.clone(), locator };
         let (link, attempt) = Link::open(node, 0, context.clone());
-        settle([attempt]).await.map(|()| Nodes::One(link))
+        first_attempts([attempt]).await.map(|()| Nodes::One(link))
     };
     let nodes = match layout {
         Layout::Standalone(address) => one(Locator::Known(Arc::new(address.into()))).await?,

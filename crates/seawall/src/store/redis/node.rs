@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use redis::{FromRedisValue, cmd};
 
 use super::connection::Connection;
-use super::handshake::{Handshake, field, hello};
+use super::handshake::{HELLO, Handshake};
 use super::sentinel::Sentinels;
 use super::settings::{Login, Mode};
 use crate::store::StoreError;
@@ -44,8 +43,6 @@ impl Locator {
 impl Dial for Node {
     type Connection = Connection;
 
-    const KEEPS_DEADLINES: bool = true;
-
     async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
         let address = self.locator.primary().await?;
         let handshake = Handshake::perform(&address, &self.shared.login, Some(&pushes)).await?;
@@ -76,16 +73,15 @@ impl Node {
     async fn check_role(&self, connection: &Connection) -> Result<(), StoreError> {
         let address = &connection.address;
         if !connection.abilities.resp3 {
-            return connection.ask(cmd("PING")).await.map(drop);
+            return connection.ask(&[b"PING"]).await.map(drop);
         }
-        let is_replica = |greeting| field(&greeting, "role").is_some_and(|role| role != "master");
-        if is_replica(connection.ask(hello()).await?) {
+        if connection.ask(HELLO).await?.field("role").is_some_and(|role| role != "master") {
             return Err(address.unreachable("it is a replica, and the store must be a primary"));
         }
         if self.shared.login.mode == Mode::Cluster {
             // A primary that is cut off from its cluster hears of no more writes.
-            let info = connection.ask(cmd("CLUSTER").arg("INFO").take()).await?;
-            if String::from_redis_value(info).is_ok_and(|it| it.contains("cluster_state:fail")) {
+            let info = connection.ask(&[b"CLUSTER", b"INFO"]).await?;
+            if info.text().is_some_and(|it| it.contains("cluster_state:fail")) {
                 return Err(address.unreachable("it says that the cluster is down"));
             }
         }

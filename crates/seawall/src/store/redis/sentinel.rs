@@ -1,17 +1,15 @@
 //! Asks the sentinels which server is the primary.
 
-use std::sync::Arc;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{FromRedisValue, Value, cmd};
 
 use super::connection::Connection;
 use super::handshake::Handshake;
+use super::resp::Reply;
 use super::settings::Login;
 use crate::store::link::{Dial, Link, Pushes};
-use crate::store::net::{Address, settle};
-use crate::store::{Context, Listener, StoreError};
+use crate::store::net::{Address, first_attempts};
+use crate::store::{Context, StoreError};
 
 pub struct Sentinels {
     links: Vec<Link<Sentinel>>,
@@ -25,13 +23,13 @@ impl Sentinels {
         name: String,
         context: &Context,
     ) -> Result<Self, StoreError> {
-        let context = Context { listener: Arc::new(Unheard), ..context.clone() };
+        let context = Context::unheard(context.clock, context.max_lag);
         let open = |address| {
             let sentinel = Sentinel { address, login: login.clone(), name: name.clone() };
             Link::open(sentinel, 0, context.clone())
         };
         let (links, attempts): (_, Vec<_>) = addresses.into_iter().map(open).unzip();
-        settle(attempts).await?;
+        first_attempts(attempts).await?;
         Ok(Self { links, name })
     }
 
@@ -65,15 +63,18 @@ impl Sentinels {
 
 async fn named_primary(sentinel: &Connection, name: &str) -> Result<Address, StoreError> {
     let address = &sentinel.address;
-    match sentinel.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take()).await? {
-        Value::Nil => Err(address.misconfigured(
+    match sentinel.ask(&[b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", name.as_bytes()]).await? {
+        Reply::Nil => Err(address.misconfigured(
             "it watches no primary of the name in the store's URL; SENTINEL MASTERS lists them",
         )),
-        reply => match FromRedisValue::from_redis_value(reply) {
-            Ok((host, port)) => Ok(Address { host, port }),
-            Err(error) => Err(address.unreachable(error)),
-        },
+        Reply::Error(error) => Err(address.unreachable(error)),
+        reply => address_in(&reply).ok_or_else(|| address.unreachable("it names no primary")),
     }
+}
+
+fn address_in(reply: &Reply) -> Option<Address> {
+    let [host, port] = reply.list()? else { return None };
+    Some(Address { host: host.text()?.to_owned(), port: port.number()? })
 }
 
 struct Sentinel {
@@ -84,8 +85,6 @@ struct Sentinel {
 
 impl Dial for Sentinel {
     type Connection = Connection;
-
-    const KEEPS_DEADLINES: bool = true;
 
     async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
         let handshake = Handshake::perform(&self.address, &self.login, None).await?;
@@ -102,14 +101,4 @@ impl Dial for Sentinel {
     fn can_push(_: &Connection) -> bool {
         false
     }
-}
-
-/// A sentinel holds no keys, so its coming and going is nothing to the engine.
-struct Unheard;
-
-impl Listener for Unheard {
-    fn changed(&self, _: &[u8]) {}
-    fn flushed(&self) {}
-    fn lost(&self, _: usize, _: &StoreError) {}
-    fn restored(&self, _: usize) {}
 }

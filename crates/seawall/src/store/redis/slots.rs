@@ -2,8 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use redis::{Cmd, FromRedisValue, Value, cmd};
-
+use super::resp::Reply;
 use crate::store::StoreError;
 use crate::store::net::Address;
 
@@ -30,15 +29,13 @@ pub struct SlotRange {
 }
 
 impl SlotMap {
-    pub fn request() -> Cmd {
-        cmd("CLUSTER").arg("SLOTS").take()
-    }
+    pub const REQUEST: &[&[u8]] = &[b"CLUSTER", b"SLOTS"];
 
-    pub fn parse(reply: Value, source: &Address) -> Result<Self, StoreError> {
+    pub fn parse(reply: Reply, source: &Address) -> Result<Self, StoreError> {
         let ranges = match reply {
-            Value::Array(ranges) => ranges.iter().map(|it| parse_range(it, source)).collect(),
-            Value::ServerError(error) if matches!(error.code(), "NOPERM" | "ERR") => {
-                let said = error.details().unwrap_or_default();
+            Reply::List(ranges) => ranges.iter().map(|it| parse_range(it, source)).collect(),
+            Reply::Error(error) if matches!(error.code(), "NOPERM" | "ERR") => {
+                let said = error.details();
                 return Err(source.misconfigured(format_args!(
                     "it refuses CLUSTER SLOTS ({said}); allow that, or use redis:// for a proxy"
                 )));
@@ -50,13 +47,12 @@ impl SlotMap {
     }
 }
 
-fn parse_range(range: &Value, source: &Address) -> Option<SlotRange> {
-    let [first, last, primary, replicas @ ..] = range.as_sequence()? else { return None };
-    let slot = |value| usize::from_redis_value_ref(value).ok().filter(|&slot| slot < SLOTS);
-    let node = |value: &Value| {
-        let [host, port, ..] = value.as_sequence()? else { return None };
-        let host = String::from_redis_value_ref(host).unwrap_or_default();
-        Some(announced(&host, u16::from_redis_value_ref(port).ok()?, source))
+fn parse_range(range: &Reply, source: &Address) -> Option<SlotRange> {
+    let [first, last, primary, replicas @ ..] = range.list()? else { return None };
+    let slot = |value: &Reply| value.number().filter(|&slot| slot < SLOTS);
+    let node = |value: &Reply| {
+        let [host, port, ..] = value.list()? else { return None };
+        Some(announced(host.text().unwrap_or_default(), port.number()?, source))
     };
     Some(SlotRange {
         slots: slot(first)?..=slot(last)?,

@@ -1,13 +1,7 @@
 //! TCP, with or without TLS.
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
 use crate::store::StoreError;
-use crate::store::net::{Address, Meter};
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+use crate::store::net::{Address, Socket};
 
 #[derive(Clone)]
 pub enum Transport {
@@ -27,12 +21,14 @@ impl Transport {
         }
     }
 
-    pub async fn open(&self, to: &Address, meter: &Meter) -> Result<Box<dyn Stream>, StoreError> {
-        let socket = to.connect(meter).await?;
+    pub async fn open(&self, to: &Address) -> Result<Socket, StoreError> {
+        let stream = to.connect().await?;
         Ok(match self {
-            Self::Plain => Box::new(socket),
+            Self::Plain => Socket::new(stream, to.clone()),
             #[cfg(feature = "tls")]
-            Self::Tls(connector) => Box::new(tls::secure(connector, to, socket).await?),
+            Self::Tls(connector) => {
+                Socket::new(tls::secure(connector, to, stream).await?, to.clone())
+            }
         })
     }
 }
@@ -43,9 +39,11 @@ mod tls {
 
     use rustls::pki_types::ServerName;
     use rustls::{ClientConfig, RootCertStore};
+    use tokio::net::TcpStream;
     use tokio_rustls::TlsConnector;
+    use tokio_rustls::client::TlsStream;
 
-    use super::{Address, StoreError, Stream};
+    use super::{Address, StoreError};
 
     /// Names its own provider, since the process-wide one is the application's to choose.
     pub async fn connector() -> Result<TlsConnector, StoreError> {
@@ -68,14 +66,14 @@ mod tls {
         Ok(Arc::new(config).into())
     }
 
-    pub async fn secure<S: Stream>(
+    pub async fn secure(
         connector: &TlsConnector,
         to: &Address,
-        socket: S,
-    ) -> Result<impl Stream + use<S>, StoreError> {
+        stream: TcpStream,
+    ) -> Result<TlsStream<TcpStream>, StoreError> {
         let name =
             ServerName::try_from(to.host.clone()).map_err(|error| to.misconfigured(error))?;
-        connector.connect(name, socket).await.map_err(|error| {
+        connector.connect(name, stream).await.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => to.misconfigured(format_args!(
                     "{error}; check the host name, and name a private authority in SSL_CERT_FILE"

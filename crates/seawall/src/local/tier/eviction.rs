@@ -6,9 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
-use papaya::Guard;
-
-use super::{Slot, Slots};
+use super::Slot;
+use super::table::Table;
 
 pub(super) const MOST_USES: u8 = 3;
 
@@ -43,7 +42,6 @@ pub(super) struct Queues {
     absent_bytes: usize,
     /// Fingerprints of keys lately dropped from the small queue; a newer one takes the place.
     ghosts: Vec<u16>,
-    unflushed: usize,
 }
 
 impl Queues {
@@ -57,7 +55,6 @@ impl Queues {
             absent: VecDeque::new(),
             absent_bytes: 0,
             ghosts: vec![0],
-            unflushed: 0,
         }
     }
 
@@ -65,13 +62,19 @@ impl Queues {
         self.small.bytes + self.main.bytes + self.absent_bytes
     }
 
-    /// A heavier copy would empty the tier for its own sake.
+    /// A heavier item would empty the tier for its own sake.
     pub fn heaviest(&self) -> usize {
         self.value_capacity / 2
     }
 
     /// Accounts for a slot that replaces `old`, and gives its queue.
-    pub fn place(&mut self, hash: u64, weight: u32, is_value: bool, old: Option<&Slot>) -> Queue {
+    pub fn place<T>(
+        &mut self,
+        hash: u64,
+        weight: u32,
+        is_value: bool,
+        old: Option<&Slot<T>>,
+    ) -> Queue {
         for (queue, fifo) in [(Queue::Small, &mut self.small), (Queue::Main, &mut self.main)] {
             if let Some(old) = old.filter(|old| old.is_in(queue)) {
                 fifo.bytes = fifo.bytes - old.weight as usize + weight as usize;
@@ -93,26 +96,28 @@ impl Queues {
         }
     }
 
-    /// Drops slots until the rest fit, and gives the bytes dropped.
-    pub fn evict(&mut self, slots: &Slots, guard: &impl Guard) -> usize {
-        let before = self.bytes();
+    /// Takes out slots until the rest fit.
+    pub fn evict<T>(&mut self, slots: &Table<Slot<T>>) -> Vec<Slot<T>> {
+        let mut evicted = Vec::new();
         while self.absent_bytes > self.absent_capacity
             && let Some((hash, weight)) = self.absent.pop_front()
         {
             self.absent_bytes -= weight as usize;
-            if slots.get(&hash, guard).is_some_and(|slot| slot.is_in(Queue::Absent)) {
-                slots.remove(&hash, guard);
+            if slots.read(hash).get(hash).is_some_and(|slot| slot.is_in(Queue::Absent)) {
+                evicted.extend(slots.replace(hash, None));
             }
         }
         while self.small.bytes + self.main.bytes > self.value_capacity {
             let from_small = self.small.bytes > self.value_capacity / 10;
             let fifo = if from_small { &mut self.small } else { &mut self.main };
             let hash = fifo.hashes.pop_front().expect("a queue with bytes has slots");
-            let slot = slots.get(&hash, guard).expect("a queued slot is in the map");
+            let shard = slots.read(hash);
+            let slot = shard.get(hash).expect("a queued slot is in the map");
             fifo.bytes -= slot.weight as usize;
             match slot.uses.load(Relaxed) {
                 0 => {
-                    slots.remove(&hash, guard);
+                    drop(shard);
+                    evicted.extend(slots.replace(hash, None));
                     if from_small {
                         self.remember(hash);
                     }
@@ -124,15 +129,7 @@ impl Queues {
                 }
             }
         }
-        before - self.bytes()
-    }
-
-    /// Says when the bytes dropped since it last said so pass `limit`.
-    pub fn count_freed(&mut self, bytes: usize, limit: usize) -> bool {
-        self.unflushed += bytes;
-        let due = self.unflushed > limit;
-        self.unflushed *= usize::from(!due);
-        due
+        evicted
     }
 
     fn remember(&mut self, hash: u64) {
