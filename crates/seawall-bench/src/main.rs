@@ -10,6 +10,12 @@ mod report;
 mod rig;
 mod sizes;
 mod table;
+/// What the local tier's source asks of its crate.
+mod sync {
+    pub use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
+    pub use parking_lot::Mutex;
+    pub use std::sync::atomic;
+}
 
 use std::num::NonZero;
 use std::path::PathBuf;

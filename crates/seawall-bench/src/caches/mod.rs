@@ -2,6 +2,7 @@
 
 pub mod by_hand;
 pub mod in_memory;
+pub mod tier_alone;
 pub mod tiered;
 
 use std::marker::PhantomData;

@@ -8,6 +8,7 @@ use seawall::Seawall;
 
 use super::scores::{Goal, Scores};
 use crate::caches::in_memory::{Moka, QuickCache, lru, moka};
+use crate::caches::tier_alone::TierAlone;
 use crate::caches::tiered::{Ours, ours};
 use crate::caches::{Contender, filled, loads};
 use crate::rig::keys::Trace;
@@ -30,12 +31,17 @@ pub async fn run(scores: &Scores, traces: &[Trace]) -> Result<()> {
                 peer(&reads, move || moka(capacity)),
                 peer(&reads, move || QuickCache::new(capacity)),
                 peer(&reads, move || lru(capacity)),
+                peer(&reads, move || TierAlone::new(capacity)),
             ];
-            let [hit_ratios, rates] = interleave(scores.rounds, &entrants).await;
+            let [mut hit_ratios, mut rates] = interleave(scores.rounds, &entrants).await;
+            hit_ratios.pop();
+            let alone = rates.pop().expect("it is the last entrant");
             let path = format!("Eviction, {}, {percent}% of keys", trace.name);
             scores.compare(&path, "% hits", &hit_ratios, |_| Goal::Points(Some(-1.0)));
             let goal = |peer: &str| Goal::Higher((peer == Moka::<u64>::NAME).then_some(2.0));
-            scores.compare(&path, "M reads/s", &rates, goal);
+            scores.compare(&format!("{path}, whole engine"), "M reads/s", &rates[..2], goal);
+            rates[0] = alone;
+            scores.compare(&format!("{path}, tier alone"), "M reads/s", &rates, goal);
         }
     }
     Ok(())

@@ -82,12 +82,16 @@ async fn hits<K: BenchKey>(
 
 fn allocations<K: BenchKey>(cache: &Ours<K>, keys: &[K]) -> f64 {
     let runtime = tokio::runtime::Handle::current();
-    let read_all = async {
+    let read = async |keys: &[K]| {
         for key in keys {
             black_box(Contender::read(cache, key).await);
         }
     };
-    let count = || allocation_counter::measure(|| runtime.block_on(read_all)).count_total;
+    let count = || {
+        // A thread's first read sets up its counters.
+        runtime.block_on(read(&keys[..1]));
+        allocation_counter::measure(|| runtime.block_on(read(keys))).count_total
+    };
     1e3 * tokio::task::block_in_place(count) as f64 / keys.len() as f64
 }
 

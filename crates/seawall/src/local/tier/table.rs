@@ -1,13 +1,12 @@
 //! Slots by their hash, packed densely, so that finding one seldom waits for main memory.
 
-use std::sync::{PoisonError, TryLockError};
-
 use hashbrown::HashTable;
 
 use crate::sync::{ShardedLock, ShardedLockReadGuard};
 
 /// A write holds up the readers of one of these, and for longest when it grows.
 const SHARDS: usize = 32;
+const UNPOISONED: &str = "a write runs none of a user's code";
 
 /// Each thread reads through its own part of a lock, so readers write no memory that they share.
 pub(super) struct Table<T>([ShardedLock<Shard<T>>; SHARDS]);
@@ -32,21 +31,17 @@ impl<T> Table<T> {
     /// Gives `None` while the shard is being written.
     #[inline]
     pub fn try_read(&self, hash: u64) -> Option<ShardedLockReadGuard<'_, Shard<T>>> {
-        match self.shard(hash).try_read() {
-            Ok(shard) => Some(shard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        self.shard(hash).try_read().ok()
     }
 
     #[inline]
     pub fn read(&self, hash: u64) -> ShardedLockReadGuard<'_, Shard<T>> {
-        self.shard(hash).read().unwrap_or_else(PoisonError::into_inner)
+        self.shard(hash).read().expect(UNPOISONED)
     }
 
     /// Puts `slot` under `hash`, or nothing, and gives what was there.
     pub fn replace(&self, hash: u64, slot: Option<T>) -> Option<T> {
-        let mut shard = self.shard(hash).write().unwrap_or_else(PoisonError::into_inner);
+        let mut shard = self.shard(hash).write().expect(UNPOISONED);
         match slot {
             Some(slot) => shard.insert(hash, slot),
             None => shard.remove(hash),
@@ -72,6 +67,10 @@ impl<T> Shard<T> {
         }
         let Self { places, slots } = self;
         places.insert_unique(hash, slots.len() as u32, |&place| slots[place as usize].0);
+        if slots.len() == slots.capacity() {
+            // Doubling would leave up to half of it unused.
+            slots.reserve_exact(slots.len() / 4 + 4);
+        }
         slots.push((hash, slot));
         None
     }
@@ -86,7 +85,7 @@ impl<T> Shard<T> {
             let place = places.find_mut(moved, |&place| place as usize == slots.len());
             *place.expect("every slot has its place") = gap;
         }
-        if slots.capacity() > 64 + 4 * slots.len() {
+        if slots.capacity() > 64 + 2 * slots.len() {
             slots.shrink_to_fit();
             places.shrink_to_fit(|&place| slots[place as usize].0);
         }

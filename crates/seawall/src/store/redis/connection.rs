@@ -70,7 +70,7 @@ struct Batches {
 
 impl Wire for Batches {
     /// Most keys fit in place.
-    type Request = (Shape, SmallVec<[u8; 48]>);
+    type Request = (Shape, SmallVec<[u8; 64]>);
     type Reply = [Reply; 2];
 
     fn write(&mut self, (shape, bytes): Self::Request, output: &mut Vec<u8>) {
