@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use amalgam::EntryOptions;
 use anyhow::{Result, ensure};
+use futures_util::FutureExt;
 use seawall::Seawall;
 use seawall_testkit::Redis;
 
@@ -81,18 +82,11 @@ async fn hits<K: BenchKey>(
 }
 
 fn allocations<K: BenchKey>(cache: &Ours<K>, keys: &[K]) -> f64 {
-    let runtime = tokio::runtime::Handle::current();
-    let read = async |keys: &[K]| {
-        for key in keys {
-            black_box(Contender::read(cache, key).await);
-        }
-    };
-    let count = || {
-        // A thread's first read sets up its counters.
-        runtime.block_on(read(&keys[..1]));
-        allocation_counter::measure(|| runtime.block_on(read(keys))).count_total
-    };
-    1e3 * tokio::task::block_in_place(count) as f64 / keys.len() as f64
+    let read = |key| _ = black_box(Contender::read(cache, key).now_or_never());
+    // A thread's first read sets up its counters.
+    read(&keys[0]);
+    let count = allocation_counter::measure(|| keys.iter().for_each(read)).count_total;
+    1e3 * count as f64 / keys.len() as f64
 }
 
 pub async fn borrowed(scores: &Scores) -> Result<()> {

@@ -64,7 +64,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     {
         let fetched =
             loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
-        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), Some(fetched)).await
+        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), Some(fetched)).await
     }
 
     /// [`fill`](Self::fill), for a key that doesn't exist.
@@ -77,7 +77,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let absent = Fetched { body: None, ttl: None };
-        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), Some(absent)).await
+        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), Some(absent)).await
     }
 
     /// Ends a lease whose load failed. Its waiters share the failure, and the key is retried
@@ -86,6 +86,6 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine.settle(self.subject(&key.to_owned())?, *lease.as_ref(), None).await
+        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), None).await
     }
 }

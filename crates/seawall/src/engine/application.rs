@@ -135,7 +135,7 @@ impl Beside {
 
 impl Engine {
     /// Ends a lease, wherever it is held. Gives false if it was lost.
-    pub async fn settle(
+    pub async fn end_lease(
         &self,
         subject: Subject,
         token: LeaseToken,
@@ -150,8 +150,8 @@ impl Engine {
                 Err((unsent, _)) => fetched = unsent,
             }
         }
-        match self.settle_in_store(&subject, token, fetched).await {
-            Ok(settled) => Ok(settled),
+        match self.end_lease_in_store(&subject, token, fetched).await {
+            Ok(ended) => Ok(ended),
             // The caller has its value; only the cache goes without.
             Err(error) => {
                 self.site.note(&error);
@@ -160,7 +160,7 @@ impl Engine {
         }
     }
 
-    async fn settle_in_store(
+    async fn end_lease_in_store(
         &self,
         subject: &Subject,
         token: LeaseToken,

@@ -47,6 +47,10 @@ impl Notice {
         Self { key: key.into(), act: Act::Delete, family: Some(family.clone()) }
     }
 
+    pub fn admission(self) -> Self {
+        Self { act: Act::Admit, ..self }
+    }
+
     fn dropped(self) -> Dropped {
         (self.act, self.family.map(|family| family.name.clone()))
     }

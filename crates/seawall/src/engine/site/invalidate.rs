@@ -24,12 +24,14 @@ const CHUNK: usize = 1024;
 struct Unsent<'a> {
     site: &'a Arc<Site>,
     notices: Vec<Notice>,
+    failed: Vec<Notice>,
 }
 
 impl Drop for Unsent<'_> {
     fn drop(&mut self) {
-        if !self.notices.is_empty() {
-            self.site.process.owe(std::mem::take(&mut self.notices));
+        self.failed.append(&mut self.notices);
+        if !self.failed.is_empty() {
+            self.site.process.owe(std::mem::take(&mut self.failed));
         }
         self.site.tend();
     }
@@ -46,7 +48,7 @@ impl Site {
         for key in keys {
             let delete = Notice::delete(key, family);
             // Even without a filter of its own: another process's cache of this name may have one.
-            notices.extend([Notice { act: Act::Admit, ..delete.clone() }, delete]);
+            notices.extend([delete.clone().admission(), delete]);
         }
         self.invalidate(notices, settle).await
     }
@@ -68,8 +70,8 @@ impl Site {
 
     /// Adds a key to the fleet's filter, in the background.
     pub fn admit(self: &Arc<Self>, family: &Arc<Family>, key: &str) {
-        let notices = vec![Notice { act: Act::Admit, ..Notice::delete(key, family) }];
-        drop(Unsent { site: self, notices });
+        let notices = vec![Notice::delete(key, family).admission()];
+        drop(Unsent { site: self, notices, failed: Vec::new() });
     }
 
     async fn invalidate(
@@ -80,23 +82,19 @@ impl Site {
         if !settle.is_zero() {
             self.process.backlog.repeat(&notices, self.now() + settle);
         }
-        let mut unsent = Unsent { site: self, notices };
-        let (mut failed, mut result) = (0, Ok(()));
-        // Failed notices gather at the front; the rest are taken from the back.
-        while failed < unsent.notices.len() {
-            let from = unsent.notices.len().saturating_sub(CHUNK).max(failed);
+        let mut unsent = Unsent { site: self, notices, failed: Vec::new() };
+        let mut result = Ok(());
+        while !unsent.notices.is_empty() {
+            let from = unsent.notices.len().saturating_sub(CHUNK);
             let outcomes = self.send_all(&unsent.notices[from..]).await;
-            for (notice, outcome) in unsent.notices.split_off(from).into_iter().zip(outcomes) {
+            for (notice, outcome) in unsent.notices.drain(from..).zip(outcomes) {
                 let Err(error) = outcome else { continue };
                 let optional = notice.act == Act::Admit
                     && !notice.family.as_ref().is_some_and(|family| family.log.has_filters());
                 if !optional {
                     result = Err(error.into());
                 }
-                unsent.notices.push(notice);
-                let last = unsent.notices.len() - 1;
-                unsent.notices.swap(failed, last);
-                failed += 1;
+                unsent.failed.push(notice);
             }
         }
         result
