@@ -140,7 +140,7 @@ struct Slot {
 
 impl Slot {
     fn window(&self) -> usize {
-        self.reads.as_ref().map_or(Window::MAX_SIZE, |route| route.window.size())
+        self.reads.as_ref().map_or(usize::MAX, |route| route.window.size())
     }
 }
 
@@ -151,6 +151,7 @@ struct Queue {
     first: usize,
     running: FuturesUnordered<Numbered>,
     order: Order,
+    longest_value: usize,
     /// How many slots, from the front, are in the window; and their keys.
     admitted: usize,
     admitted_keys: usize,
@@ -201,7 +202,7 @@ impl Queue {
         }
         self.start(0);
         while let Some(slot) = self.slots.get(self.admitted)
-            && self.admitted_keys < slot.window()
+            && self.admitted_keys < slot.window().min(Window::fitting(self.longest_value))
         {
             self.admitted_keys += slot.claim.weight();
             if slot.start == Start::InWindow {
@@ -213,6 +214,7 @@ impl Queue {
 
     fn collect(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some((number, reply))) = self.running.poll_next_unpin(cx) {
+            self.longest_value = self.longest_value.max(reply.longest_value());
             self.slots[number - self.first].parts = Some(vec![reply]);
         }
     }

@@ -11,7 +11,7 @@ use super::parser::Arguments;
 use super::pipeline::{Answer, Job, Pipeline};
 use super::reply::{Protocol, Reply, write_array_head, write_value};
 use super::target::{OwnedTarget, Target, by_route};
-use crate::routes::{Route, Routes};
+use crate::routes::{Route, Routes, Window};
 
 /// A failure is the reply to the whole `MGET`, so all its values are held before any is sent.
 const MAX_MGET_REPLY: usize = 256 << 20;
@@ -142,15 +142,20 @@ impl Fetch {
 
     /// Gives each value to `take`, in order. A window of keys is fetched at a time.
     async fn run(&self, mut take: impl FnMut(Value) -> Result<(), Reply>) -> Result<(), Reply> {
-        let is_beyond = |(ahead, target): (usize, &Option<OwnedTarget>)| {
-            target.as_ref().is_some_and(|target| ahead >= target.route.window.size())
-        };
-        let mut rest = self.targets.as_slice();
+        let (mut rest, mut longest) = (self.targets.as_slice(), 0);
         while !rest.is_empty() {
+            let is_beyond = |(ahead, target): (usize, &Option<OwnedTarget>)| {
+                let window =
+                    |target: &OwnedTarget| target.route.window.size().min(Window::fitting(longest));
+                target.as_ref().is_some_and(|target| ahead >= window(target))
+            };
             let chunk;
             (chunk, rest) =
                 rest.split_at(rest.iter().enumerate().position(is_beyond).unwrap_or(rest.len()));
-            fetch_together(chunk).await?.into_iter().try_for_each(&mut take)?;
+            for value in fetch_together(chunk).await? {
+                longest = longest.max(value.as_ref().map_or(0, |value| value.len()));
+                take(value)?;
+            }
         }
         Ok(())
     }

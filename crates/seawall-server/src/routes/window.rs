@@ -18,7 +18,7 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    pub const MAX_SIZE: usize = 2048;
+    const MAX_SIZE: usize = 2048;
 
     pub fn new() -> Self {
         Self { size: FIRST_SIZE.into(), ceiling: BLIND_SIZE.into() }
@@ -28,10 +28,16 @@ impl Window {
         self.size.load(Relaxed)
     }
 
+    /// How many values of this length fit the budget. A client that has had one gets no wider a
+    /// window, however short the values of the route's other clients are.
+    pub fn fitting(len: usize) -> usize {
+        (BUDGET / len.max(1)).clamp(1, Self::MAX_SIZE)
+    }
+
     /// Threads that race here lose an observation, which the next one makes up for.
     pub fn observe(&self, value: Option<&Vec<u8>>) {
-        let fitting = |value: &Vec<u8>| (BUDGET / value.len().max(1)).clamp(1, Self::MAX_SIZE);
-        let ceiling = value.map_or_else(|| self.ceiling.load(Relaxed), fitting);
+        let ceiling =
+            value.map_or_else(|| self.ceiling.load(Relaxed), |value| Self::fitting(value.len()));
         for (cell, new) in [(&self.ceiling, ceiling), (&self.size, ceiling.min(self.size() + 1))] {
             // As a rule nothing changes, and then the threads keep sharing the cache line.
             if cell.load(Relaxed) != new {
