@@ -173,7 +173,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     }
 
     /// [`inspect`](Self::inspect), if the local tier or the filter has the answer.
-    /// It never waits or allocates, so it also gives `None` if the tier is being written just then.
+    /// It never allocates. It also gives `None` if the key's part of the tier is being written just then.
     #[inline]
     pub fn try_inspect<Q, R>(&self, key: &Q, inspect: impl FnOnce(Option<&V>) -> R) -> Option<R>
     where

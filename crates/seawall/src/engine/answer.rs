@@ -82,10 +82,10 @@ impl Engine {
         });
         let served = Served::new(value, source, serving.stale, serving.until);
         let undisturbed = flight.serve(mark, &served, copy, |copy| {
-            if self.policy.local {
+            self.policy.local.then(|| {
                 let key = self.naming.spelling(&flight.key);
-                self.site.process.local.insert(flight.hash, key, copy, size.unwrap_or(0));
-            }
+                self.site.process.local.insert(flight.hash, key, copy, size.unwrap_or(0))
+            })
         });
         (served, undisturbed)
     }

@@ -1,6 +1,12 @@
 //! The stale value that stands in for a load which failed, was shed, or takes too long.
 
-use tokio::sync::Mutex;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tracing::Instrument;
 
 use super::flight::{Flight, Mark, Served, Source, Waiter};
 use super::look::{Earlier, Sighting};
@@ -12,10 +18,15 @@ use crate::policy::Serving;
 /// A value, and until when it may stand in.
 type StandIn = Option<(Served, Time)>;
 
-/// The last search on behalf of callers whose wait ran out. It serves all who came before it
-/// began, so a hot key over a hung origin costs the store one read for each `wait`.
+/// The last search on behalf of callers whose wait ran out. It serves those who came before it
+/// began, so a hot key over a hung origin doesn't flood the store.
 #[derive(Default)]
-pub(super) struct LastResort(Mutex<Option<(Mark, StandIn)>>);
+pub(super) struct LastResort(Mutex<Option<(Mark, Search)>>);
+
+type Search = Shared<BoxFuture<'static, Arc<StandIn>>>;
+
+/// How long after it began a search is shared.
+const SHARED_FOR: Duration = Duration::from_millis(100);
 
 impl Engine {
     /// Answers `whom` with a stale value if the cache allows one, or else with `error`.
@@ -33,15 +44,35 @@ impl Engine {
     }
 
     /// The answer for the caller with this ticket, who can wait no longer.
-    pub(super) async fn time_out(&self, flight: &Flight, ticket: u64) -> Result<Served, Error> {
-        let (error, mut last) = (Error::WaitTimedOut, flight.last_resort().0.lock().await);
-        let is_good = |(mark, found): &(Mark, StandIn)| {
-            mark.follows(ticket) && found.as_ref().is_none_or(|(_, until)| self.site.now() < *until)
-        };
-        if !last.as_ref().is_some_and(is_good) {
-            *last = Some((flight.mark(self.site.now()), self.find_stand_in(flight, &error).await));
+    pub(super) async fn time_out(
+        self: &Arc<Self>,
+        flight: &Arc<Flight>,
+        ticket: u64,
+    ) -> Result<Served, Error> {
+        if self.policy.stale_if_error.is_zero() {
+            return Err(Error::WaitTimedOut);
         }
-        last.as_ref().and_then(|(_, found)| Some(found.as_ref()?.0.share())).ok_or(error)
+        match &*self.search(flight, ticket).await {
+            Some((served, until)) if self.site.now() < *until => Ok(served.share()),
+            _ => Err(Error::WaitTimedOut),
+        }
+    }
+
+    fn search(self: &Arc<Self>, flight: &Arc<Flight>, ticket: u64) -> Search {
+        let (mut last, now) = (flight.last_resort().0.lock(), flight.mark(self.site.now()));
+        last.take_if(|(began, _)| {
+            !began.follows(ticket)
+                || now.is_disturbed_since(*began)
+                || now.time - began.time > SHARED_FOR
+        });
+        let begin = || {
+            let (engine, flight) = (self.clone(), flight.clone());
+            // A task, since the caller who begins it may not be polled again.
+            let search = async move { engine.find_stand_in(&flight, &Error::WaitTimedOut).await };
+            let found = tokio::spawn(search.in_current_span());
+            (now, found.map(|found| Arc::new(found.ok().flatten())).boxed().shared())
+        };
+        last.get_or_insert_with(begin).1.clone()
     }
 
     /// Asks the store afresh, because a value that was invalidated is never served.

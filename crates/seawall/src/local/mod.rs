@@ -69,11 +69,17 @@ impl LocalTier {
         })
     }
 
-    /// `size` is the memory that the copy's value holds.
-    pub fn insert(&self, hash: u64, key: Spelling<'_>, copy: LocalCopy, size: usize) {
+    /// `size` is the memory that the copy's value holds. Gives what the copy displaced.
+    pub fn insert(
+        &self,
+        hash: u64,
+        key: Spelling<'_>,
+        copy: LocalCopy,
+        size: usize,
+    ) -> impl Sized + use<> {
         let (key, key_size) = OwnedKey::new(key);
         let (size, is_value) = (key_size + size + copy.basis.size(), copy.value.is_some());
-        self.0.insert(hash, (key, copy), size, is_value);
+        self.0.insert(hash, (key, copy), size, is_value)
     }
 
     pub fn remove(&self, hash: u64) {

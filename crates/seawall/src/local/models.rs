@@ -18,10 +18,10 @@ fn reads_get_their_own_item_and_the_books_balance_while_others_evict_and_remove(
     model(|| {
         let tier = Arc::new(Tier::new(3 * SIZE));
         let [first, second, third] = HASHES;
-        [first, second].into_iter().for_each(|hash| tier.insert(hash, hash, SIZE, true));
+        [first, second].into_iter().for_each(|hash| drop(tier.insert(hash, hash, SIZE, true)));
         let (inserter, remover) = (tier.clone(), tier.clone());
         let threads = [
-            spawn(move || inserter.insert(third, third, SIZE, true)),
+            spawn(move || drop(inserter.insert(third, third, SIZE, true))),
             spawn(move || remover.remove(second)),
         ];
         assert!(read(&tier, second).is_none_or(|item| item == second));

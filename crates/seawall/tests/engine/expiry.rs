@@ -218,3 +218,22 @@ async fn callers_who_give_up_on_a_hung_origin_share_a_read_and_leave_nothing_beh
     assert!(decodings.load(Relaxed) < 60, "{decodings:?}");
     assert!(Arc::strong_count(&held_by_jobs) < 300, "{}", Arc::strong_count(&held_by_jobs));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_gives_up_gets_no_value_that_was_invalidated_after_another_got_it() {
+    let table = Table::of(1, ms(0));
+    let cache = table.cache(&Seawall::in_process()).wait(ms(50)).stale_if_error(60 * MINUTE);
+    let cache = cache.build().unwrap();
+    get(&cache, 0).await;
+    sleep(2 * MINUTE).await;
+    table.state().delay = MINUTE;
+    let first = async {
+        assert_eq!(get(&cache, 0).await, some("row 0"));
+        cache.invalidate(&0).await.unwrap();
+    };
+    let second = async {
+        sleep(ms(30)).await;
+        cache.get(&0).await
+    };
+    assert!(matches!(tokio::join!(first, second).1, Err(Error::WaitTimedOut)));
+}

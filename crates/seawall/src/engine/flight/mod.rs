@@ -38,6 +38,10 @@ impl Mark {
         ticket < self.tickets
     }
 
+    pub(super) fn is_disturbed_since(self, earlier: Self) -> bool {
+        self.disturbances != earlier.disturbances
+    }
+
     /// This mark, but disturbed by anything since `earlier`.
     pub(super) fn watched_since(self, earlier: Self) -> Self {
         Self { disturbances: earlier.disturbances, ..self }
@@ -134,12 +138,12 @@ impl Flight {
 
     /// Answers those whom `served` is right for. If the key is undisturbed since `mark`,
     /// `keep` gets the copy, before any later disturbance is counted. Gives whether it was.
-    pub(super) fn serve(
+    pub(super) fn serve<Displaced>(
         &self,
         mark: Mark,
         served: &Served,
         copy: Option<LocalCopy>,
-        keep: impl FnOnce(LocalCopy),
+        keep: impl FnOnce(LocalCopy) -> Displaced,
     ) -> bool {
         let mut state = self.state.lock();
         let undisturbed = state.disturbances == mark.disturbances;
@@ -149,7 +153,8 @@ impl Flight {
                 || copy.as_ref().is_some_and(|copy| copy.holds_at(waiter.arrived))
         };
         let answered = take_where(&mut state.waiters, may_have);
-        copy.map(keep);
+        // Users' values may be slow to free, so that comes last, outside the lock.
+        let _displaced = copy.map(keep);
         drop(state);
         answered.into_iter().for_each(|waiter| waiter.answer(Ok(served.share())));
         undisturbed

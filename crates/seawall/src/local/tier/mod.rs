@@ -76,8 +76,9 @@ impl<T: Clone> Tier<T> {
     }
 
     /// `size` is the memory that `item` points to. One that isn't a value stands for absence.
-    pub fn insert(&self, hash: u64, item: T, size: usize, is_value: bool) {
-        self.replace(hash, Some(item), OVERHEAD + size, is_value);
+    /// Gives what it displaced, for the caller to drop when it holds no lock.
+    pub fn insert(&self, hash: u64, item: T, size: usize, is_value: bool) -> impl Sized + use<T> {
+        self.replace(hash, Some(item), OVERHEAD + size, is_value)
     }
 
     pub fn remove(&self, hash: u64) {
@@ -86,26 +87,26 @@ impl<T: Clone> Tier<T> {
         }
     }
 
-    fn replace(&self, hash: u64, item: Option<T>, weight: usize, is_value: bool) {
+    fn replace(&self, hash: u64, item: Option<T>, weight: usize, is_value: bool) -> Vec<Slot<T>> {
         let mut queues = self.queues.lock();
         let (item, weight, is_value) = match u32::try_from(weight) {
             Ok(small) if weight <= queues.heaviest() => (item, small, is_value),
             _ => (None, OVERHEAD as u32, false),
         };
         let (queue, uses) = match self.slots.read(hash).get(hash) {
-            None if item.is_none() => return,
+            None if item.is_none() => return Vec::new(),
             old => {
                 (queues.place(hash, weight, is_value, old), old.map(|old| old.uses.load(Relaxed)))
             }
         };
         let (queue, uses) = (AtomicU8::new(queue as u8), AtomicU8::new(uses.unwrap_or(0)));
         let old = self.slots.replace(hash, Some(Slot { item, weight, uses, queue }));
-        let evicted = queues.evict(&self.slots);
+        let mut evicted = queues.evict(&self.slots);
         self.len
             .store(self.len.load(Relaxed) + usize::from(old.is_none()) - evicted.len(), Relaxed);
         self.bytes.store(queues.bytes(), Relaxed);
-        // Before the items, which may be slow to free.
-        drop(queues);
+        evicted.extend(old);
+        evicted
     }
 
     /// The number of slots, and their bytes.

@@ -172,10 +172,10 @@ impl<W: Wire> Batcher<W> {
 
     fn deliver(&mut self, replies: Vec<W::Reply>) {
         let Batch { callers, .. } = self.sent.pop_front().expect("only batches are answered");
-        if let Some(next) = self.sent.front_mut() {
+        let bytes = self.socket.traffic_since(&mut self.traffic_at_reply);
+        if let Some(next) = self.sent.front_mut().filter(|_| travel_time(bytes) >= TICK) {
             next.patience = next.patience.max(LEAST_TURN);
         }
-        let bytes = self.socket.traffic_since(&mut self.traffic_at_reply);
         let would_fit = BATCH_BYTES * callers.len() / bytes.max(1);
         if bytes > BATCH_BYTES {
             self.batch_len = would_fit.max(1);
@@ -198,5 +198,79 @@ impl<W: Wire> Batcher<W> {
         }
         // The others can't be answered before the oldest, which may be large.
         self.sent.front().is_some_and(|batch| batch.patience.is_zero())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::store::link::{Dial, Link};
+    use crate::store::net::Address;
+    use crate::store::{Clock, Context};
+
+    /// A byte for each request, and for each reply. It holds the batches' lengths.
+    struct Echo(VecDeque<usize>, usize);
+
+    impl Wire for Echo {
+        type Request = ();
+        type Reply = u8;
+
+        fn write(&mut self, (): (), output: &mut Vec<u8>) {
+            output.push(0);
+            self.1 += 1;
+        }
+
+        fn end_batch(&mut self, _: &mut Vec<u8>) {
+            self.0.push_back(std::mem::take(&mut self.1));
+        }
+
+        fn read(&mut self, input: &mut BytesMut) -> Result<Option<Vec<u8>>, StoreError> {
+            let whole = self.0.front().is_some_and(|&len| len <= input.len());
+            Ok(whole.then(|| input.split_to(self.0.pop_front().unwrap()).to_vec()))
+        }
+    }
+
+    /// Takes this long over each batch's worth of calls.
+    struct Node(Duration);
+
+    impl Dial for Node {
+        type Connection = Pipeline<Echo>;
+
+        async fn dial(&self, pushes: Pushes) -> Result<Pipeline<Echo>, StoreError> {
+            let ((near, mut far), pause) = (duplex(1 << 16), self.0);
+            tokio::spawn(async move {
+                let mut bytes = [0; MAX_BATCH_LEN];
+                while let Ok(len @ 1..) = far.read(&mut bytes).await {
+                    sleep(pause).await;
+                    let _ = far.write_all(&bytes[..len]).await;
+                }
+            });
+            let socket = Socket::new(near, Address { host: "node".into(), port: 1 });
+            Ok(Pipeline::start(Echo(VecDeque::new(), 0), socket, pushes))
+        }
+
+        async fn heartbeat(&self, _: &Pipeline<Echo>) -> Result<(), StoreError> {
+            Ok(())
+        }
+
+        fn can_push(_: &Pipeline<Echo>) -> bool {
+            false
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_falls_behind_a_burst_is_given_up_in_time_and_one_that_keeps_up_is_not() {
+        for (pause, keeps_up) in [(5, true), (70, false)] {
+            let context = Context::unheard(Clock::pausable(), Duration::from_secs(2));
+            let (link, _) = Link::open(Node(Duration::from_millis(pause)), 0, context);
+            let (session, began) = (link.session().await.unwrap(), Instant::now());
+            let replies = join_all((0..2048).map(|_| session.connection.call(()))).await;
+            assert_eq!(replies.iter().all(Result::is_ok), keeps_up);
+            assert!(began.elapsed() < 2 * CALL_TIMEOUT, "{:?}", began.elapsed());
+        }
     }
 }
