@@ -46,19 +46,22 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads the file at `path`.
+    /// Reads the file at `path`. It must have a route: an empty file is what a failed
+    /// `seawall init URL > FILE` leaves, and what a reload finds while the file is rewritten.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let bytes = std::fs::read(path).map_err(|error| {
-            ConfigError::new(
-                path,
-                None,
-                format_args!(
-                    "can't read it ({error}); `seawall init URL` prints a config to start from"
-                ),
-            )
-        })?;
+        let unusable = |problem: &str| {
+            let remedy = "`seawall init URL` prints a config to start from";
+            ConfigError::new(path, None, format_args!("{problem}; {remedy}"))
+        };
+        let bytes =
+            std::fs::read(path).map_err(|error| unusable(&format!("can't read it ({error})")))?;
         match str::from_utf8(&bytes) {
-            Ok(text) if !text.contains('\0') => Self::parse(text, path),
+            Ok(text) if !text.contains('\0') => match Self::parse(text, path)? {
+                config if config.routes.is_empty() => {
+                    Err(unusable("it has no [route.NAME], so there is nothing to serve"))
+                }
+                config => Ok(config),
+            },
             text => {
                 let valid = &bytes[..text.map_or_else(|error| error.valid_up_to(), |_| 0)];
                 let line = valid.split(|byte| *byte == b'\n').count();

@@ -87,13 +87,17 @@ impl Server {
 
     async fn try_reload(&mut self, file: &Path) -> Result<()> {
         let config = Config::load(file)?;
-        let ((old, old_store), new) = (&self.fixed, &config.server);
+        let ((old, old_store), new, new_store) = (&self.fixed, &config.server, &config.store);
         let changes = [
             ("`listen`", old.listen != new.listen),
             ("`http`", old.http != new.http),
             ("`password`", old.password != new.password),
             ("whether TLS is used", old.tls.is_some() != new.tls.is_some()),
-            ("the store's settings", *old_store != config.store),
+            ("`store`", old_store.store != new_store.store),
+            ("`namespace`", old_store.namespace != new_store.namespace),
+            ("`max_lag`", old_store.max_lag != new_store.max_lag),
+            ("`local_size`", old_store.local_size != new_store.local_size),
+            ("`redlock`", old_store.redlock != new_store.redlock),
         ];
         if let Some((setting, _)) = changes.iter().find(|(_, has_changed)| *has_changed) {
             anyhow::bail!(

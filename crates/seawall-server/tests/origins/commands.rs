@@ -59,7 +59,12 @@ async fn check_prints_the_store_s_row_and_each_route() {
 async fn check_fails_on_whatever_cannot_be_reached() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     let unreachable = [
-        (format!("store = 'redis://:hunter2@127.0.0.1:{port}'"), "shop.toml:1: store"),
+        (
+            format!(
+                "store = 'redis://:hunter2@127.0.0.1:{port}'\n[route.own]\nkey = 'own'\nttl = '1h'"
+            ),
+            "shop.toml:1: store",
+        ),
         (
             config(&format!("postgres://app:hunter2@127.0.0.1:{port}/shop"), &[ITEMS]),
             "shop.toml:2: origin.db.url",
@@ -69,7 +74,7 @@ async fn check_fails_on_whatever_cannot_be_reached() {
             "shop.toml:2: origin.db.url",
         ),
         (
-            config(&format!("http://app:hunter2@127.0.0.1:{port}"), &[]),
+            config(&format!("http://app:hunter2@127.0.0.1:{port}"), &["key = 'home'\npath = '/'"]),
             "shop.toml:2: origin.db.url",
         ),
     ];

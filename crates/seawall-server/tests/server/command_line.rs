@@ -27,6 +27,9 @@ async fn a_failed_start_names_the_cause_and_the_remedy() {
     };
     assert_has(&failure().await, "seawall init");
 
+    std::fs::write(&file, "").unwrap();
+    assert_has(&failure().await, "no [route.NAME], so there is nothing to serve; `seawall init");
+
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     std::fs::write(&file, format!("listen = \"127.0.0.1:0\"\nhttp = \"{address}\"\n{OWN}"))

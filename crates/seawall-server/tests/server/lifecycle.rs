@@ -103,6 +103,8 @@ async fn a_wrong_file_keeps_the_old_routes_and_says_why() {
             format!("password = \"new\"\n{}", shop.config()),
             "a reload can't change `password`; restart the server",
         ),
+        (format!("max_lag = \"3s\"\n{}", shop.config()), "a reload can't change `max_lag`"),
+        (String::new(), "it has no [route.NAME]"),
     ] {
         assert!(!server.reload(&config).await);
         assert_has(&server.log(), cause);
