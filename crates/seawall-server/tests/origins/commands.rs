@@ -83,6 +83,7 @@ async fn check_fails_on_whatever_cannot_be_reached() {
             run(seawall("check").arg(save(folder.path(), "shop.toml", text))).await.unwrap_err();
         assert_has(&message, &[place, "that it is running"]);
         assert!(!message.contains("hunter2"), "{message}");
+        assert!(!message.contains("Input/output error"), "{message}");
     }
 }
 

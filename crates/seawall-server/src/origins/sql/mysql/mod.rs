@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder, ServerError, SslOpts, UrlError};
+use mysql_async::{
+    Conn, DriverError, Error, IoError, Opts, OptsBuilder, ServerError, SslOpts, UrlError,
+};
 use parking_lot::Mutex;
 pub(super) use sql::{TABLES, batch, describe};
 
@@ -223,6 +225,8 @@ impl From<Error> for Failure {
             Error::Driver(DriverError::Params(_) | DriverError::MixedParams) => {
                 return Self::Mistake("the SQL has a `:name` parameter of its own".into());
             }
+            // Each of its two wrappers would add "Input/output error".
+            Error::Io(IoError::Io(error)) => return Self::of_transport(&error),
             error => return Self::of_transport(&error),
         };
         match (error.code, error.state.get(..2).unwrap_or_default()) {
