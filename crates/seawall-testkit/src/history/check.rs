@@ -156,22 +156,30 @@ impl History {
                     let landed = if it.ok { it.during.end } else { it.during.end + RECOVERY };
                     overlap(&(it.during.start..landed), &span)
                 };
-                // A load that is shed gives up its lease, and who has waited out two loads alone.
-                let was_shed = |read: &Read| {
-                    read.key == key
-                        && overlap(&read.during, &span)
-                        && matches!(&read.seen, Seen::Error(error) if error.contains("overloaded"))
-                };
+
                 if load.during.start < earlier.during.end + fresh_for
                     && !self.any_fault(span.clone(), |fault| fault.kind != FaultKind::Origin)
                     && !invalidated[key].iter().any(disturbs)
-                    && !self.reads.iter().any(was_shed)
+                    && !self.has_waited_out_two_leases(key, &span)
                 {
                     return Err(format!("promise 1: key {key}: {load:?} repeats {earlier:?}"));
                 }
             }
         }
         Ok(())
+    }
+
+    /// A process that meets a third lease loads for itself. With no fault and no invalidation,
+    /// that takes a lease which was given up unused, as that of a shed load is.
+    fn has_waited_out_two_leases(&self, key: usize, span: &Range<Moment>) -> bool {
+        let leases = self.leases.iter().filter(|&&(of, taken)| of == key && taken < span.end);
+        let leases = Vec::from_iter(leases.map(|&(_, taken)| taken));
+        let met = &leases[leases.partition_point(|&taken| taken < span.start).saturating_sub(1)..];
+        let was_used = |held: &[Moment]| {
+            let is_within = |load: &Load| (held[0]..held[1]).contains(&load.during.start);
+            self.loads.iter().any(|load| load.keys.contains(&key) && is_within(load))
+        };
+        met.len() >= 3 && !met.windows(2).all(was_used)
     }
 
     /// Promise 6: no process has more calls at the origin than its cap.

@@ -93,6 +93,8 @@ pub struct History {
     pub invalidations: Vec<Invalidation>,
     pub reads: Vec<Read>,
     pub loads: Vec<Load>,
+    /// When each key's leases were taken, in order, where the store can be seen into.
+    pub leases: Vec<(usize, Moment)>,
     pub faults: Vec<Fault>,
 }
 
@@ -107,6 +109,7 @@ impl History {
             invalidations: Vec::new(),
             reads: Vec::new(),
             loads: Vec::new(),
+            leases: Vec::new(),
             faults: Vec::new(),
         }
     }
@@ -114,6 +117,10 @@ impl History {
     pub fn now(&mut self) -> Moment {
         self.last = self.start.elapsed().max(self.last + Duration::from_nanos(1));
         self.last
+    }
+
+    pub fn lease(&mut self, key: usize, taken: Instant) {
+        self.leases.push((key, taken - self.start));
     }
 
     /// Notes a write that is about to be made, and gives its version.
@@ -130,6 +137,11 @@ impl History {
         lines.extend(self.loads.iter().map(|it| (it.during.start, format!("{it:?}\n"))));
         lines.extend(self.reads.iter().map(|it| (it.during.start, format!("{it:?}\n"))));
         lines.extend(self.invalidations.iter().map(|it| (it.during.start, format!("{it:?}\n"))));
+        lines.extend(
+            self.leases
+                .iter()
+                .map(|(key, at)| (*at, format!("Lease {{ key: {key}, at: {at:?} }}\n"))),
+        );
         lines.sort();
         lines.into_iter().map(|(_, line)| line).collect()
     }

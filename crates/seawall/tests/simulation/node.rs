@@ -26,6 +26,8 @@ pub struct Node {
     /// Keys to push, and to which connections.
     pub outbox: Vec<(usize, String)>,
     pub out_of_memory_until: Instant,
+    /// The keys of the leases taken here, and when.
+    pub leases: Vec<(String, Instant)>,
     pub commands: usize,
 }
 
@@ -41,6 +43,7 @@ impl Node {
             watchers,
             outbox,
             out_of_memory_until: started,
+            leases: Vec::new(),
             commands: 0,
         }
     }
@@ -96,6 +99,13 @@ impl Node {
             return Err(StoreError::Refused("out of memory".into()));
         }
         let (version, serial) = (Version::of(&bytes, None), self.undo.len());
+        // An entry's state is its 14th byte, and a renewal keeps the stamp.
+        if bytes.starts_with(b"SW\x01E")
+            && bytes[13] == 1
+            && expected.is_none_or(|old| old.stamp != version.stamp)
+        {
+            self.leases.push((key.to_owned(), Instant::now()));
+        }
         self.set(key, Some(Stored { bytes, expires: self.now() + ttl, serial }));
         Ok(Some(version))
     }

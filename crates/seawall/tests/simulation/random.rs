@@ -116,7 +116,16 @@ async fn simulate() -> (Scenario, History) {
     for (_, callers) in fleet.processes {
         callers.join_all().await;
     }
-    let history = world.history().clone();
+    let mut history = world.history().clone();
+    for (key, taken) in world.network.state().nodes.iter().flat_map(|node| &node.leases) {
+        if let Some(key) = key
+            .strip_prefix("sw:row:")
+            .and_then(|key| key.parse().ok())
+            .filter(|&key| key < scenario.keys)
+        {
+            history.lease(key, *taken);
+        }
+    }
     (scenario, history)
 }
 
