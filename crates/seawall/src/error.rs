@@ -187,4 +187,9 @@ impl SetupError {
     pub fn option(&self) -> &'static str {
         self.option
     }
+
+    /// What is wrong with it, as the rest of a sentence that begins with its name.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
 }

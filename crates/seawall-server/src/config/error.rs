@@ -62,6 +62,11 @@ impl Place {
         )
     }
 
+    /// The library's objection to one of this section's keys.
+    pub(crate) fn refusal(&self, error: &seawall::SetupError) -> ConfigError {
+        self.error(error.option(), format_args!("it {}", error.problem()))
+    }
+
     /// The folder that relative paths start from.
     pub(super) fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))

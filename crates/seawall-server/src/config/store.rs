@@ -56,7 +56,7 @@ impl StoreSettings {
             Some(url) => builder.connect(url).await,
             None => builder.in_process(),
         };
-        wall.map_err(|error| self.place.error(error.option(), &error))
+        wall.map_err(|error| self.place.refusal(&error))
     }
 }
 

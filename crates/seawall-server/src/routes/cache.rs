@@ -68,7 +68,7 @@ pub(super) fn build(
     if let Some(loader) = source.loader.clone() {
         builder = with_loader(builder, loader, template);
     }
-    builder.build_bytes().map_err(|error| settings.place.error(error.option(), &error))
+    builder.build_bytes().map_err(|error| settings.place.refusal(&error))
 }
 
 fn with_loader(builder: Builder, loader: Loader, template: Arc<Template>) -> Builder {

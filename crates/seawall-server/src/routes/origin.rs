@@ -23,8 +23,7 @@ impl Origin {
     ) -> Result<(Arc<Self>, Option<ConfigError>), ConfigError> {
         let client = Client::new(&settings.address, &settings.headers)
             .map_err(|problem| settings.place.error("url", problem))?;
-        let guard =
-            guard(settings).map_err(|error| settings.place.error(error.option(), &error))?;
+        let guard = guard(settings).map_err(|error| settings.place.refusal(&error))?;
         let origin = Self { settings: settings.clone(), client, guard };
         // Plain HTTP has nothing to get wrong that a connection would show.
         let unreached =

@@ -86,7 +86,7 @@ impl AsRef<Self> for LeaseToken {
 pub(super) type Fill = (Option<Fetched>, oneshot::Sender<bool>);
 
 fn application_failed() -> Error {
-    Error::load("the application's load failed")
+    Error::load("its application reported a failure")
 }
 
 impl Beside {
