@@ -35,21 +35,30 @@ mod modelled {
         }
     }
 
-    pub struct ArcSwapOption<T>(Mutex<Option<Arc<T>>>);
+    /// Loom sees only the index of the current value, so loads don't order each other.
+    pub struct ArcSwapOption<T> {
+        current: atomic::AtomicUsize,
+        values: parking_lot::Mutex<Vec<Option<Arc<T>>>>,
+    }
 
     impl<T> Default for ArcSwapOption<T> {
         fn default() -> Self {
-            Self(Mutex::default())
+            Self { current: Default::default(), values: vec![None].into() }
         }
     }
 
     impl<T> ArcSwapOption<T> {
         pub fn load(&self) -> impl Deref<Target = Option<Arc<T>>> {
-            Box::new(self.0.lock().clone())
+            let current = self.current.load(atomic::Ordering::Acquire);
+            Box::new(self.values.lock()[current].clone())
         }
 
         pub fn store(&self, value: Option<Arc<T>>) {
-            *self.0.lock() = value;
+            let mut values = self.values.lock();
+            let next = values.len();
+            values.push(value);
+            drop(values);
+            self.current.swap(next, atomic::Ordering::AcqRel);
         }
     }
 

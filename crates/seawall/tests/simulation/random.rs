@@ -80,8 +80,15 @@ impl Fleet {
             (written, process.read(key).await)
         });
     }
-}
 
+    /// Another process writes, and this one reads as soon as it must know of that.
+    fn write_behind(&mut self, index: usize, key: usize) {
+        let write = |process: Process| async move { process.write(key, true, Way::Key).await };
+        self.spawn((index + 1) % PROCESSES, Duration::ZERO, write);
+        let read = |process: Process| async move { process.read(key).await };
+        self.spawn(index, self.scenario.max_lag + ms(50), read);
+    }
+}
 async fn simulate() -> (Scenario, History) {
     let scenario = Scenario::random();
     let world = World::new(scenario.clone(), |key| key % 3 != 1);
@@ -105,6 +112,9 @@ async fn simulate() -> (Scenario, History) {
             if fault == Fault::Crash {
                 fleet.processes[index] = (world.start(next_id), JoinSet::new());
                 next_id += 1;
+            }
+            if fastrand::u8(..4) == 0 {
+                fleet.write_behind(index, key);
             }
         }
         sleep(ms(fastrand::u64(..200))).await;
