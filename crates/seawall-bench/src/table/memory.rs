@@ -66,7 +66,7 @@ pub async fn hold(holder: Holder) -> Result<Vec<f64>> {
             let wall = Seawall::builder().local_size(1 << 30).connect(&store).await?;
             let growth = growth(ours(&wall, "memory").build()?, || {
                 // A fill that races with the push for its own lease keeps no copy.
-assert!(wall.status().local_entries > most - 100);
+                assert!(wall.status().local_entries > most - 100);
             });
             growth.await
         }
