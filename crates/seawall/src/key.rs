@@ -224,9 +224,7 @@ pub(crate) struct Keyspace {
 }
 
 fn split(key: &str) -> (&str, Spelling<'_>) {
-    // On text this short, a plain loop is several times as fast as `split_once`.
-    let colon = key.bytes().position(|byte| byte == b':');
-    let (head, rest) = colon.map_or((key, ""), |colon| (&key[..colon], &key[colon + 1..]));
+    let (head, rest) = key.split_once(':').unwrap_or((key, ""));
     (head, Spelling::of(rest))
 }
 

@@ -62,10 +62,7 @@ impl Segment {
 
     /// What lies between the prefix and the suffix, if `part` has this segment's form.
     fn value<'key>(&self, part: &'key str) -> Option<&'key str> {
-        let value = match (&*self.prefix, &*self.suffix) {
-            ("", "") => part,
-            (prefix, suffix) => part.strip_prefix(prefix)?.strip_suffix(suffix)?,
-        };
+        let value = part.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
         (self.placeholder.is_some() || value.is_empty()).then_some(value)
     }
 }
@@ -158,12 +155,7 @@ impl Template {
             let Some(value) = parts.next().and_then(|part| segment.value(part)) else {
                 return Match::No;
             };
-            // A part has no colon, which is all that plain text asks.
-            match segment
-                .kind()
-                .filter(|&kind| kind != Kind::Text)
-                .map(|kind| kind.canonical(value))
-            {
+            match segment.kind().map(|kind| kind.canonical(value)) {
                 Some(None) => typed = false,
                 Some(Some(Cow::Owned(_))) => canonical = false,
                 Some(Some(Cow::Borrowed(_))) | None => {}
@@ -208,16 +200,7 @@ impl Template {
     }
 
     fn split<'key>(&self, key: &'key str) -> impl Iterator<Item = &'key str> {
-        let mut cuts = if self.is_open_ended() { self.segments.len() - 1 } else { usize::MAX };
-        let mut rest = Some(key);
-        // As `splitn`, which on text this short is several times slower.
-        std::iter::from_fn(move || {
-            let text = rest.take()?;
-            let colon = text.bytes().position(|byte| byte == b':').filter(|_| cuts > 0);
-            let Some(colon) = colon else { return Some(text) };
-            (rest, cuts) = (Some(&text[colon + 1..]), cuts - 1);
-            Some(&text[..colon])
-        })
+        key.splitn(if self.is_open_ended() { self.segments.len() } else { usize::MAX }, ':')
     }
 }
 
