@@ -222,14 +222,12 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
                 // A key that has yet to be kept warm goes through `miss`, which sees to that.
                 let is_noted = |kept: &KeptWarm| value.is_none() || kept.note_read(hash, now);
-                (copy.holds_at(now) && self.typed.kept_warm.as_ref().is_none_or(is_noted)).then(
-                    || {
-                        self.count(Count::LocalHit, hash, key, now);
-                        self.count_kind(value.is_none(), stale);
-
-                        take(value, Source::Local, stale)
-                    },
-                )
+                if !(copy.holds_at(now) && self.typed.kept_warm.as_ref().is_none_or(is_noted)) {
+                    return None;
+                }
+                self.count(Count::LocalHit, hash, key, now);
+                self.count_kind(value.is_none(), stale);
+                Some(take(value, Source::Local, stale))
             })
         })
     }

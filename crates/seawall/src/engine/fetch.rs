@@ -15,7 +15,6 @@ use super::read::Looked;
 use crate::Error;
 use crate::clock::Time;
 use crate::origin::Priority;
-
 use crate::store::CALL_TIMEOUT;
 
 /// A caller's place in a flight, which keeps the flight listed until the caller waits or leaves.

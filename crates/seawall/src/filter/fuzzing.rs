@@ -11,7 +11,6 @@ use super::log::LIFE;
 use super::shared::{Manifest, Shelf};
 use crate::key::Keyspace;
 use crate::record;
-
 use crate::store::memory::MemoryStore;
 use crate::store::{Clock, Context, Store, StoreError};
 

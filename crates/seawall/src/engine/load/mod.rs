@@ -19,7 +19,6 @@ use super::answer::{Outcome, Trust};
 use super::flight::{Flight, Job, Mark, Next, Served, Source, Waiter};
 use super::lease::{Claim, Held};
 use super::look::Sighting;
-
 use super::{Engine, Failure};
 use crate::Error;
 use crate::clock::Time;

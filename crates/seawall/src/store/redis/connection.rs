@@ -37,7 +37,7 @@ impl Connection {
     }
 
     /// The key's `PTTL`, and then its part of an `MGET` that the batch's reads share.
-    /// That part is nil for a key of another type, and an error if any key's is.
+    /// That part is nil for a key of another type, and neither text nor nil if the `MGET` failed.
     pub async fn read_merged(&self, key: &str) -> Result<[Reply; 2], StoreError> {
         self.pipeline.call((Shape::Merged, SmallVec::from_slice(key.as_bytes()))).await
     }
@@ -115,17 +115,17 @@ impl Wire for Batches {
 
 impl Batch {
     fn share_out(self, replies: &mut Vec<Reply>) -> Vec<[Reply; 2]> {
-        let (values, failure) = match replies.pop_if(|_| self.merged > 0) {
-            Some(Reply::List(values)) if values.len() == self.merged => (values, Reply::Nil),
+        let values = match replies.pop_if(|_| self.merged > 0) {
+            Some(Reply::List(values)) if values.len() == self.merged => values,
             // Anything but nil, which would read as absence.
-            _ => (Vec::new(), Reply::Integer(0)),
+            _ => vec![Reply::Integer(0); self.merged],
         };
         let (mut replies, mut values) = (replies.drain(..), values.into_iter());
         let mut next = || replies.next().unwrap_or_default();
         let reply = |shape| match shape {
             Shape::One => [next(), Reply::Nil],
             Shape::Two => [next(), next()],
-            Shape::Merged => [next(), values.next().unwrap_or_else(|| failure.clone())],
+            Shape::Merged => [next(), values.next().expect("there is one for each")],
         };
         self.shapes.into_iter().map(reply).collect()
     }
