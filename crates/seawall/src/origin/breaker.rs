@@ -26,7 +26,8 @@ impl Default for Breaker {
 /// Leave to make one call.
 #[derive(Clone, Copy)]
 pub(crate) struct Pass {
-    probe: bool,
+    /// For a probe, the time that it put the next one off to.
+    probe: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +74,7 @@ impl Circuit {
             return None;
         }
         self.next_probe = self.next_probe.map(|_| now() + self.cooldown);
-        Some(Pass { probe: self.is_open() })
+        Some(Pass { probe: self.next_probe })
     }
 
     /// Gives whether the breaker is now open, if that changed.
@@ -84,7 +85,15 @@ impl Circuit {
         now: impl Fn() -> Instant,
     ) -> Option<bool> {
         let failure = match verdict {
-            Verdict::Healthy if pass.probe => return self.next_probe.take().map(|_| false),
+            Verdict::Healthy if pass.probe.is_some() => {
+                return self.next_probe.take().map(|_| false);
+            }
+            // It told nothing, so another may go. Only the latest probe hands its turn on,
+            // or slow ones would multiply.
+            Verdict::Blameless if self.is_open() && pass.probe == self.next_probe => {
+                self.next_probe = Some(now());
+                return None;
+            }
             _ if self.is_open() => return None,
             Verdict::Healthy => None,
             // One key that keeps failing is that key's problem.

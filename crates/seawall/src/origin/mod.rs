@@ -77,7 +77,7 @@ impl OriginBuilder {
     }
 
     /// While the breaker is open, one call in each such span goes through as a probe.
-    /// The default is 2 s.
+    /// One that fails through no fault of the origin's doesn't count. The default is 2 s.
     pub fn breaker_cooldown(mut self, cooldown: Duration) -> Self {
         self.breaker.cooldown = cooldown;
         self

@@ -96,6 +96,82 @@ async fn bad_keys_and_impatient_callers_leave_the_breaker_closed() {
     assert!(!origin.stats().breaker_open);
 }
 
+/// An origin whose breaker is open, and due a probe.
+async fn due_a_probe() -> Origin {
+    let origin = Origin::builder("db").breaker_min_failures(2).build().unwrap();
+    let table = Table::of(2, ms(0));
+    table.state().down = true;
+    get_all(&table.cache(&Seawall::in_process()).origin(&origin).build().unwrap(), 0..2).await;
+    sleep(ms(2000)).await;
+    assert!(origin.stats().breaker_open);
+    origin
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_key_does_not_use_up_the_probe() {
+    let (table, origin) = (Table::of(1, ms(5)), due_a_probe().await);
+    let cache = table.cache(&Seawall::in_process()).origin(&origin).build().unwrap();
+    for id in 100..200 {
+        let bad = async || Err::<Option<String>, _>(Fault::key("bad key"));
+        assert!(matches!(cache.get_with(&id, bad).await, Err(Error::Load(_))));
+    }
+    assert_eq!(get(&cache, 0).await, some("row 0"));
+    assert!(!origin.stats().breaker_open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_with_a_bad_key_closes_the_breaker() {
+    let (table, origin) = (Table::of(64, ms(5)), due_a_probe().await);
+    let cache = table.batched(&Seawall::in_process()).origin(&origin).build().unwrap();
+    table.state().poison = Some(17);
+    let answers = get_all(&cache, 0..64).await;
+    assert_eq!(Vec::from_iter((0..64).filter(|&id| answers[id].is_err())), [17]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_probes_a_failing_origin_is_split_down_to_one_key_only() {
+    let (table, origin) = (Table::of(0, ms(5)), due_a_probe().await);
+    let cache = table.batched(&Seawall::in_process()).origin(&origin).build().unwrap();
+    table.state().down = true;
+    for round in 0..100 {
+        get_all(&cache, round * 16..round * 16 + 16).await;
+        sleep(ms(10)).await;
+    }
+    assert_eq!(Vec::from_iter(table.state().queries.iter().map(Vec::len)), [16, 8, 4, 2, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_probes_with_bad_keys_do_not_multiply() {
+    let origin = due_a_probe().await;
+    let slowly_bad = async |_: u64| {
+        sleep(ms(4500)).await;
+        Err::<Option<String>, _>(Fault::key("bad key"))
+    };
+    let cache = Seawall::in_process().cache("item").ttl(MINUTE).origin(&origin).wait(ms(1));
+    let cache = cache.loader(slowly_bad).build().unwrap();
+    for id in 0..600 {
+        cache.get(&id).await.unwrap_err();
+        sleep(ms(100)).await;
+    }
+    assert!(cache.stats().origin_calls <= 30, "one in each cooldown: {:?}", cache.stats());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_out_in_a_nested_read_is_not_held_against_this_origin() {
+    let (wall, hung, healthy) = (Seawall::in_process(), capped(32), capped(32));
+    let inner = Table::of(20, MINUTE).cache(&wall).origin(&hung).build().unwrap();
+    let outer = wall.cache("outer").ttl(MINUTE).origin(&healthy).timeout(ms(1000)).wait(MINUTE);
+    let outer = outer.loader(move |id: u64| {
+        let inner = inner.clone();
+        async move { inner.get(&id).await.map(|row| row.as_deref().cloned()) }
+    });
+    let answers = get_all(&outer.build().unwrap(), 0..20).await;
+    assert!(answers.iter().all(|answer| matches!(answer, Err(Error::TimedOut))));
+    assert!(!healthy.stats().breaker_open);
+    sleep(ms(10_000)).await;
+    assert!(hung.stats().breaker_open);
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Wrapper {
     #[error(transparent)]

@@ -1,6 +1,7 @@
 //! One call to a user's loader, under the origin's cap, breaker and time limit.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,7 +79,12 @@ impl Engine {
         let began = self.site.now();
         let loading =
             AssertUnwindSafe(running.clone().scope(async { load().await })).catch_unwind();
-        let result = match timeout(self.policy.timeout, loading).await {
+        let (result, is_waiting) = {
+            // Dropping the loader ends its waits, so that comes last.
+            let loading = pin!(loading);
+            (timeout(self.policy.timeout, loading).await, running.is_waiting())
+        };
+        let result = match result {
             Ok(Ok(result)) => result.map_err(Some),
             Ok(Err(_)) => Err(Some("the loader panicked".into())),
             Err(_) => Err(None),
@@ -86,6 +92,8 @@ impl Engine {
         let failing = Verdict::Failing(only_key.unwrap_or_else(|| fastrand::u64(..)));
         let (verdict, may_be_one_key) = match result.as_ref().map_err(Option::as_deref) {
             Ok(_) => (Verdict::Healthy, false),
+            // A nested read's slowness is held against its own origin.
+            Err(None) if is_waiting => (Verdict::Blameless, false),
             Err(None) => (failing, false),
             Err(Some(cause)) => match Culprit::of(cause) {
                 Some(Culprit::Origin) => (failing, false),

@@ -66,6 +66,11 @@ impl Running {
         CURRENT.try_get().ok()
     }
 
+    /// Whether it is waiting for other keys, or for its place back.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.state.lock().permit.is_none()
+    }
+
     pub(super) fn scope<F: Future>(self: Arc<Self>, loader: F) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, loader)
     }
