@@ -1,6 +1,7 @@
 //! Turns users' typed loaders into the engine's.
 
 use std::collections::HashMap;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,20 +89,38 @@ where
     I: IntoIterator<Item = (K, V)>,
     E: Into<BoxError>,
 {
-    let text = |key: &K| key.spell(|key| key.to_string());
     let load: BatchLoader<K> = Box::new(move |keys| {
-        let (names, codec): (Vec<_>, _) = (keys.iter().map(text).collect(), codec.clone());
-        // Rows are matched by key: a database returns them in any order, and only those it has.
-        let matched = move |rows: Result<I, E>| {
-            let mut bodies = HashMap::with_capacity(names.len());
-            for (key, value) in rows.map_err(Into::into)? {
-                bodies.insert(text(&key), encode(&*codec, (Some(value), None))?.body);
-            }
-            let body = |name| Fetched { body: bodies.get(name).cloned().flatten(), ttl: None };
-            Ok(names.iter().map(body).collect())
-        };
-        load(keys).map(matched).boxed()
+        let names = Vec::from_iter(keys.iter().map(|key| key.spell(|key| key.to_string())));
+        let codec = codec.clone();
+        load(keys).map(move |rows| match_rows(&names, rows.map_err(Into::into)?, &*codec)).boxed()
     });
     let batcher = Arc::new(Batcher::new(load, max_batch));
     Arc::new(move |key, errand| batcher.clone().load(key, errand).boxed())
+}
+
+/// Rows are matched by key: a database returns them in any order, and only those it has.
+fn match_rows<K: Key, V: 'static>(
+    names: &[String],
+    rows: impl IntoIterator<Item = (K, V)>,
+    codec: &dyn Codec<V>,
+) -> Result<Vec<Fetched>, BoxError> {
+    let mut bodies: HashMap<_, _> = names.iter().map(|name| (name.as_str(), None)).collect();
+    let (mut name, mut stray) = (String::new(), None);
+    for (key, value) in rows {
+        name.clear();
+        key.spell(|key| write!(name, "{key}"))?;
+        match bodies.get_mut(name.as_str()) {
+            Some(body) => *body = encode(codec, (Some(value), None))?.body,
+            None => stray = stray.or_else(|| Some(name.clone())),
+        }
+    }
+    let fetched = |name: &String| match (&bodies[name.as_str()], &stray) {
+        // The stray row may be this key's, as from a column that ignores case.
+        (None, Some(stray)) => Err(Fault::key(format!(
+            "the batch loader gave {stray:?}, which was not asked for, and not {name:?}; \
+             give each key as it was asked for"
+        ))),
+        (body, _) => Ok(Fetched { body: body.clone(), ttl: None }),
+    };
+    Ok(names.iter().map(fetched).collect::<Result<_, _>>()?)
 }

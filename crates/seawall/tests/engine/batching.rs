@@ -1,4 +1,5 @@
-use seawall::Seawall;
+use futures_util::future::join_all;
+use seawall::{BoxError, KeyState, Seawall};
 use tokio::time::Instant;
 
 use crate::table::*;
@@ -42,4 +43,26 @@ async fn one_bad_key_fails_alone() {
     let failed: Vec<_> = (0..64).filter(|&id| answers[id].is_err()).collect();
     assert_eq!((failed, table.queries()), (vec![17], 13));
     assert_eq!(answers.into_iter().flatten().flatten().count(), 63);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_comes_back_in_another_spelling_fails_and_is_not_cached_as_absent() {
+    let caseless = async |names: Vec<String>| {
+        let found = names.iter().map(|name| name.to_lowercase()).filter(|name| name != "nobody");
+        Ok::<_, BoxError>(Vec::from_iter(found.map(|name| (name, 1))))
+    };
+    let cache = Seawall::in_process().cache("user").ttl(MINUTE).batch_loader(caseless);
+    let cache = cache.build().unwrap();
+    let mut answers = join_all(["bob", "nobody", "Alice"].map(|name| cache.get(name))).await;
+    let error = answers.pop().unwrap().unwrap_err().to_string();
+    assert!(error.contains(r#"gave "alice", which was not asked for, and not "Alice""#), "{error}");
+    assert!(matches!(answers[..], [Ok(Some(_)), Ok(None)]));
+    assert_eq!(cache.explain("Alice").await.unwrap().state, KeyState::Failed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_too_many_is_ignored_when_none_is_missing() {
+    let all = async |_| Ok::<_, BoxError>((0..10).map(|id| (id, format!("row {id}"))));
+    let cache = Seawall::in_process().cache("item").ttl(MINUTE).batch_loader(all).build().unwrap();
+    assert_eq!(get(&cache, 3).await, some("row 3"));
 }
