@@ -39,16 +39,13 @@ pub enum Event {
     /// That node answers again.
     #[non_exhaustive]
     StoreRestored { node: usize },
-    /// The store answers but refuses writes, as when it is out of memory.
+    /// The store answers but refuses a command, as when it is out of memory or its ACL is too narrow.
     #[non_exhaustive]
     StoreRefused { cause: String },
     /// More invalidations were waiting than can be kept, so the cache is cleared instead.
+    /// If they were of tags, `cache` is `:tagged`, and every entry that has a tag is cleared.
     #[non_exhaustive]
     InvalidationsOverflowed { cache: String },
-    /// More invalidations of tags were waiting than can be kept. This process's caches are cleared
-    /// instead. Clear any cache with those tags that only other processes have built.
-    #[non_exhaustive]
-    TagsDropped {},
     /// The filter rejected a key that exists: its row was inserted without an invalidation.
     #[non_exhaustive]
     FilterMissedRow { cache: String, key: String },
@@ -87,7 +84,6 @@ impl Event {
             Self::StoreRestored { .. } => ("store_restored", ""),
             Self::StoreRefused { .. } => ("store_refused", ""),
             Self::InvalidationsOverflowed { cache } => ("invalidations_overflowed", cache),
-            Self::TagsDropped {} => ("tags_dropped", ""),
             Self::FilterMissedRow { cache, .. } => ("filter_missed_row", cache),
             Self::FilterFailed { cache, .. } => ("filter_failed", cache),
             Self::RedlockSkipped { .. } => ("redlock_skipped", ""),
@@ -115,7 +111,6 @@ impl fmt::Display for Event {
             Self::InvalidationsOverflowed { cache } => {
                 write!(out, "too many invalidations are waiting; {cache:?} will be cleared")
             }
-            Self::TagsDropped {} => Error::TagsDropped.fmt(out),
             Self::FilterMissedRow { key, .. } => {
                 write!(out, "the filter missed {key:?}; invalidate each key after inserting it")
             }

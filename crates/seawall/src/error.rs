@@ -34,13 +34,6 @@ pub enum Error {
     /// The store didn't take a write. An invalidation that gives this is retried until it lands.
     #[error("the store is unavailable: {0}")]
     Store(Arc<str>),
-    /// [`Seawall::shutdown`](crate::Seawall::shutdown) gives this once there has been an
-    /// [`Event::TagsDropped`](crate::Event::TagsDropped).
-    #[error(
-        "more invalidations of tags were waiting than can be kept; \
-         clear each cache with tags that this process has not built"
-    )]
-    TagsDropped,
     /// The key isn't cached, and there is no loader to ask.
     #[error("the key is not cached, and the cache has no loader; use `get_with` or `lease`")]
     NotCached,

@@ -38,7 +38,6 @@ pub(crate) struct Policy {
     pub stale_if_error: Duration,
     pub local: bool,
     pub spread: usize,
-    pub settle: Duration,
 }
 
 /// What to do about an entry.

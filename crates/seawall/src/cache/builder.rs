@@ -34,6 +34,7 @@ pub struct CacheBuilder<K, V> {
     absent_ttl: Option<Duration>,
     wait: Option<Duration>,
     keep_warm: Duration,
+    settle: Duration,
     max_batch: usize,
     version: u32,
     whole_keys: bool,
@@ -59,7 +60,6 @@ impl<K, V> CacheBuilder<K, V> {
             stale_if_error: off,
             local: true,
             spread: 1,
-            settle: off,
         };
         Self {
             site,
@@ -68,6 +68,7 @@ impl<K, V> CacheBuilder<K, V> {
             absent_ttl: None,
             wait: None,
             keep_warm: off,
+            settle: off,
             max_batch: 500,
             version: 0,
             whole_keys: false,
@@ -160,8 +161,10 @@ impl<K, V> CacheBuilder<K, V> {
     }
 
     /// For an origin that is a lagging replica: each invalidation is repeated after this long.
+    /// The process that invalidates does the repeating, so each one needs this on a cache of this
+    /// name; for tags, on a cache with tags. Of several such settings, the longest holds.
     pub fn settle(mut self, lag: Duration) -> Self {
-        self.policy.settle = lag.min(LONGEST);
+        self.settle = lag.min(LONGEST);
         self
     }
 
@@ -201,7 +204,10 @@ impl<K, V> CacheBuilder<K, V> {
 
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuilder<K, V> {
     /// Loads one key. It gives `Ok(None)` if the key doesn't exist, and may choose the TTL
-    /// by giving an [`Expiring`](crate::Expiring). It may read other keys, of any cache.
+    /// by giving an [`Expiring`](crate::Expiring).
+    ///
+    /// It may read other keys, of any cache, within its own task: use `join`, not `spawn`. A read
+    /// in another task isn't known to be this loader's, so at a full cap it waits until it is shed.
     pub fn loader<F, L, E>(mut self, load: impl Fn(K) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<L, E>> + Send + 'static,
@@ -221,6 +227,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
 
     /// Loads the keys that miss at about the same time, in one call. It gives the pairs that
     /// exist, in any order, each key spelled as it was asked for; a key left out is absent.
+    /// If it leaves a key out and gives one that wasn't asked for, the batch fails.
     /// A batch that fails is split, so one bad key fails alone: see [`Fault`](crate::Fault).
     pub fn batch_loader<F, I, E>(
         mut self,
@@ -282,7 +289,10 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         let origin = self.origin.map_or_else(|| Origin::builder(&name).build(), Ok)?;
         let naming = Naming::new(&site.process.keys, (!self.whole_keys).then_some(&name));
         let family = site.process.family(&name);
-        family.join(policy.spread, self.tags.as_ref().map_or(Duration::ZERO, |_| policy.settle));
+        family.join(policy.spread, self.settle);
+        if self.tags.is_some() {
+            site.process.tagged.join(1, self.settle);
+        }
         let scan = self.scan.map(|scan| scan(naming.clone()));
         let filter = scan.map(|scan| start_filter(&site, &family, version, scan, &origin));
 

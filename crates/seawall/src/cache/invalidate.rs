@@ -78,7 +78,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     ///
     /// A filter is built anew. It fails as [`invalidate`](Self::invalidate) does.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.engine.site.clear(&self.engine.family, self.engine.policy.settle).await
+        self.engine.site.clear(&self.engine.family).await
     }
 
     fn stored_names<'k, Q: Key + ?Sized + 'k>(
@@ -91,6 +91,6 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     async fn invalidate_stored(&self, keys: Vec<String>) -> Result<(), Error> {
         let engine = &self.engine;
         engine.counters.add(Count::Invalidation, keys.len() as u64);
-        engine.site.invalidate_keys(&engine.family, keys, engine.policy.settle).await
+        engine.site.invalidate_keys(&engine.family, keys).await
     }
 }

@@ -115,6 +115,7 @@ impl Engine {
 
     fn token_life(&self, index: usize, ttl: Duration) -> Duration {
         let life = self.policy.life(ttl);
-        if index == 0 { life.max(CLEAR_LIFE) } else { life }
+        // The cache's `clear` comes first, and then that of all tagged entries.
+        if index < 2 { life.max(CLEAR_LIFE) } else { life }
     }
 }

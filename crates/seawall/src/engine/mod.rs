@@ -108,8 +108,12 @@ impl Engine {
         }
         let names = tags.iter().fold(0, |hash, tag| xxh3_64_with_seed(tag.as_bytes(), hash));
         let (hash, key) = (self.naming.hash(key), self.naming.stored(key)?);
-        let mut all = PerTag::with_capacity(1 + tags.len());
+        let mut all = PerTag::new();
         all.push(self.family.clear_tag(&self.site, &key).clone());
+        if !tags.is_empty() {
+            all.reserve_exact(1 + tags.len());
+            all.push(self.site.process.tagged.clear_tag(&self.site, &key).clone());
+        }
         for tag in &tags {
             all.push(self.site.process.tags.named(&self.site.tag_key(tag)?));
         }

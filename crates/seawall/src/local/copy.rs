@@ -55,7 +55,8 @@ impl Basis {
     /// The memory to charge a copy: with tags, it may be the only user of this and of them.
     pub(super) fn size(&self) -> usize {
         const PER_TAG: usize = 400;
-        self.tokens.len().saturating_sub(1) * PER_TAG
+        // The first two are tokens for `clear`, which many copies share.
+        self.tokens.len().saturating_sub(2) * PER_TAG
     }
 }
 

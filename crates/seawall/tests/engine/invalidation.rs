@@ -154,7 +154,8 @@ async fn settle_repeats_an_invalidation_after_the_replica_has_caught_up() {
     for way in Way::ALL {
         let (replica, wall) = (Table::of(1, ms(0)), Seawall::in_process());
         let cache = tagged(&replica, &wall).settle(ms(1000)).build().unwrap();
-        way.invalidate(&wall, &cache).await;
+        let without_settle = tagged(&replica, &wall).build().unwrap();
+        way.invalidate(&wall, &without_settle).await;
         assert_eq!(get(&cache, 0).await, some("row 0"));
         sleep(ms(900)).await;
         replica.set(0, "new");

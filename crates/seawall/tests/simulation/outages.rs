@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{BoxError, Error, Event, KeyState};
+use seawall::{BoxError, Error, Event, KeyState, Seawall};
 use tokio::time::{Instant, sleep};
 
 use crate::ms;
@@ -205,20 +205,50 @@ async fn an_overflow_of_keys_drops_no_invalidation_of_a_tag() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overflow_of_tags_clears_the_caches_here_and_is_reported() {
-    let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
-    other.read(0).await.unwrap();
-    world.trouble(Between::process(writer.id), Trouble::Down, ms(2000));
-    let mut events = writer.wall.events();
-    writer.write(0, true, Way::Tag).await.unwrap_err();
-    for tag in 0..101_000 {
-        writer.wall.invalidate_tag(&tag.to_string()).await.unwrap_err();
+async fn an_overflow_of_tags_clears_every_tagged_entry_in_the_fleet_and_no_other() {
+    let (world, [other]) = fleet(Scenario::plain(Shape { nodes: 3, ..Shape::REDIS })).await;
+    let untagged = other.wall.cache::<u8, u8>("untagged").ttl(HOUR).build().unwrap();
+    untagged.get_with(&0, async || Ok::<_, BoxError>(Some(1))).await.unwrap();
+    join_all((0..20).map(|key| other.read(key))).await;
+
+    // It builds no cache with tags.
+    let writer = Seawall::builder().over(|context| world.network.store(1, context)).unwrap();
+    writer.cache::<u8, u8>("untagged").ttl(HOUR).build().unwrap();
+    world.trouble(Between::process(1), Trouble::Down, ms(2000));
+    let mut events = writer.events();
+    for key in 0..20 {
+        world.history().write(key, true);
     }
+    for tag in 0..101_000 {
+        writer.invalidate_tag(&format!("parity:{tag}")).await.unwrap_err();
+    }
+    assert!(writer.status().pending_invalidations < 1000);
     let mut events = std::iter::from_fn(|| events.try_recv().ok());
-    assert!(events.any(|event| matches!(event, Event::TagsDropped { .. })));
-    assert!(matches!(writer.wall.shutdown().await, Err(Error::TagsDropped)));
+    assert!(events.any(|event| matches!(event, Event::InvalidationsOverflowed { .. })));
+    writer.shutdown().await.unwrap();
     sleep(ms(20)).await;
-    assert_eq!(other.read(0).await.unwrap(), Some(1));
+    for key in 0..20 {
+        assert_eq!(other.read(key).await.unwrap(), Some(1));
+    }
+    assert_eq!(untagged.explain(&0).await.unwrap().state, KeyState::Fresh);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_key_invalidated_over_and_over_overflows_nothing() {
+    let (world, [writer]) = fleet(Scenario::plain(Shape { delay: 0, ..Shape::REDIS })).await;
+    writer.read(0).await.unwrap();
+    let mut events = writer.wall.events();
+    writer.cache.invalidate(&2).await.unwrap();
+    // More than are kept for a resend, and then more than are kept for a retry.
+    writer.cache.invalidate_many(std::iter::repeat_n(&1, 251_000)).await.unwrap();
+    world.trouble(Between::ALL, Trouble::Down, ms(2000));
+    writer.cache.invalidate_many(std::iter::repeat_n(&1, 101_000)).await.unwrap_err();
+    sleep(ms(20)).await;
+    assert_eq!(writer.wall.status().pending_invalidations, 2);
+    writer.wall.shutdown().await.unwrap();
+    assert_eq!(writer.cache.explain(&0).await.unwrap().state, KeyState::Fresh);
+    let mut events = std::iter::from_fn(|| events.try_recv().ok());
+    assert!(!events.any(|event| matches!(event, Event::InvalidationsOverflowed { .. })));
 }
 
 #[tokio::test(start_paused = true)]

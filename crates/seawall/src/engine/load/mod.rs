@@ -248,8 +248,12 @@ impl Engine {
                 deliver(mark, Some(Trust { watch: written.watch, tokens: &tokens }), never);
                 return true;
             }
-            (Ok(Some(_)), Err(_)) | (Err(StoreError::Unreachable(_)), _) => {
-                return deliver(began, Some(unstored), never);
+            (Ok(Some(_)), Err(_)) => return deliver(began, Some(unstored), never),
+            (Err(StoreError::Unreachable(_)), _) => {
+                let undisturbed = deliver(began, Some(unstored), never);
+                // Redis refuses a value over its limit by closing the connection.
+                held.remove().await;
+                return undisturbed;
             }
             (Err(refusal), _) => {
                 self.site.note(&refusal);

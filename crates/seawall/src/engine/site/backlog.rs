@@ -1,6 +1,6 @@
 //! The invalidations that this process still owes the store, or may owe it again.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -17,14 +17,14 @@ const REPLAY: Duration = Duration::from_secs(10);
 /// These bound each kind of notice by itself, so that a flood of one costs the others nothing.
 const MOST_PENDING: usize = 100_000;
 const MOST_LANDED: usize = 250_000;
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// One write that an invalidation needs.
 #[derive(Clone)]
 pub(super) struct Notice {
     pub key: Arc<str>,
     pub act: Act,
-    /// `None` for a tag, which any cache of any process may have.
-    pub family: Option<Arc<Family>>,
+    pub family: Arc<Family>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,19 +40,19 @@ impl Act {
 }
 
 /// What is remembered of a notice that there was no room for: its act, and its family's name.
-type Dropped = (Act, Option<String>);
+type Dropped = (Act, String);
 
 impl Notice {
     pub fn delete(key: impl Into<Arc<str>>, family: &Arc<Family>) -> Self {
-        Self { key: key.into(), act: Act::Delete, family: Some(family.clone()) }
+        Self { key: key.into(), act: Act::Delete, family: family.clone() }
     }
 
     pub fn admission(self) -> Self {
         Self { act: Act::Admit, ..self }
     }
 
-    fn dropped(self) -> Dropped {
-        (self.act, self.family.map(|family| family.name.clone()))
+    fn dropped(&self) -> Dropped {
+        (self.act, self.family.name.clone())
     }
 }
 
@@ -74,7 +74,7 @@ struct State {
     forgotten: BTreeMap<Dropped, Time>,
     /// Notices to repeat, by when.
     repeats: BTreeMap<Time, Vec<Notice>>,
-    has_dropped_tags: bool,
+    next_sweep: Time,
     tended: bool,
 }
 
@@ -83,13 +83,21 @@ struct State {
 struct Ledger {
     /// Failed notices, each with the number of its last failure.
     pending: BTreeMap<Arc<str>, (u64, Notice)>,
-    /// Notices that landed lately, and on which node.
-    landed: VecDeque<(Time, usize, Notice)>,
+    /// Notices that landed lately, by node and key, each with the time that it last did.
+    landed: BTreeMap<(usize, Arc<str>), (Time, Notice)>,
 }
 
 impl State {
     fn of(&mut self, act: Act) -> &mut Ledger {
         &mut self.ledgers[act as usize]
+    }
+
+    fn owe(&mut self, notices: &[Notice]) {
+        self.failures += 1;
+        for notice in notices {
+            let owed = (self.failures, notice.clone());
+            self.of(notice.act).pending.insert(notice.key.clone(), owed);
+        }
     }
 
     fn deletes(&mut self) -> usize {
@@ -118,10 +126,6 @@ impl Backlog {
         !state.of(Act::Admit).pending.is_empty() || state.of(Act::Delete).pending.contains_key(key)
     }
 
-    pub(super) fn has_dropped_tags(&self) -> bool {
-        self.state.lock().has_dropped_tags
-    }
-
     /// A write sent from now on makes good the failures up to this number.
     pub(super) fn failures(&self) -> u64 {
         self.state.lock().failures
@@ -145,11 +149,12 @@ impl Backlog {
         if pending.get(&notice.key).is_some_and(|&(failure, _)| failure <= failures) {
             pending.remove(&notice.key);
         }
-        landed.extend(node.map(|node| (now, node, notice)));
-        if landed.len() > MOST_LANDED
-            && let Some((time, _, notice)) = landed.pop_front()
-        {
-            state.forgotten.insert(notice.dropped(), time);
+        if let Some(place) = node.map(|node| (node, notice.key.clone())) {
+            if landed.len() < MOST_LANDED || landed.contains_key(&place) {
+                landed.insert(place, (now, notice));
+            } else {
+                state.forgotten.insert(notice.dropped(), now);
+            }
         }
         self.deletes.store(state.deletes(), SeqCst);
         true
@@ -182,15 +187,14 @@ impl Backlog {
     /// Forgets what is too old to replay. Gives false, and is then untended, if nothing is left.
     pub(super) fn keep_tending(&self, now: Time) -> bool {
         let mut state = self.state.lock();
-        state.tended = !state.repeats.is_empty();
-        for act in Act::ALL {
-            let Ledger { pending, landed } = state.of(act);
-            landed.drain(..landed.partition_point(|&(time, ..)| time + REPLAY < now));
-            if landed.is_empty() {
-                landed.shrink_to_fit();
+        if state.next_sweep <= now {
+            state.next_sweep = now + SWEEP_EVERY;
+            for ledger in &mut state.ledgers {
+                ledger.landed.retain(|_, (time, _)| now <= *time + REPLAY);
             }
-            state.tended |= !(landed.is_empty() && pending.is_empty());
         }
+        let is_clear = |ledger: &Ledger| ledger.landed.is_empty() && ledger.pending.is_empty();
+        state.tended = !(state.repeats.is_empty() && state.ledgers.iter().all(is_clear));
         state.tended
     }
 }
@@ -209,7 +213,7 @@ impl Process {
         state.losses.insert(node, loss);
         let mut again = Vec::new();
         for ledger in &mut state.ledgers {
-            ledger.landed.retain(|(time, landed_on, notice)| {
+            ledger.landed.retain(|(landed_on, _), (time, notice)| {
                 again.extend((*landed_on == node && now <= *time + REPLAY).then(|| notice.clone()));
                 *landed_on != node
             });
@@ -223,47 +227,38 @@ impl Process {
     fn owe_with_dropped(&self, mut notices: Vec<Notice>, mut dropped: BTreeSet<Dropped>) {
         let families = self.families();
         let mut state = self.backlog.state.lock();
+        // Before they are counted, so that a key which is owed many times counts once.
+        state.owe(&notices);
         // The notices that clear a cache can't be made fewer, so they have room of their own.
         let most = MOST_PENDING + families.len() * Family::CLEAR_KEYS;
         for act in Act::ALL {
             let pending = &mut state.of(act).pending;
-            if pending.len() + notices.iter().filter(|notice| notice.act == act).count() > most {
-                let owed = std::mem::take(pending).into_values().map(|(_, notice)| notice);
-                let new = notices.extract_if(.., |notice| notice.act == act);
-                dropped.extend(owed.chain(new).map(Notice::dropped));
+            if pending.len() > most {
+                dropped.extend(std::mem::take(pending).values().map(|(_, it)| it.dropped()));
+                notices.retain(|notice| notice.act != act);
             }
         }
-        state.has_dropped_tags |= dropped.contains(&(Act::DeleteTag, None));
-        let events = self.stand_in_for(&dropped, &families, &mut notices);
-        state.failures += 1;
-        for notice in &notices {
-            let owed = (state.failures, notice.clone());
-            state.of(notice.act).pending.insert(notice.key.clone(), owed);
-        }
+        let (stand_ins, events) = self.stand_in_for(&dropped, &families);
+        state.owe(&stand_ins);
         self.backlog.deletes.store(state.deletes(), SeqCst);
         drop(state);
 
-        notices.iter().for_each(|notice| self.apply(notice));
+        notices.iter().chain(&stand_ins).for_each(|notice| self.apply(notice));
         events.into_iter().for_each(|event| self.alerts.raise(event));
         self.backlog.wake.notify_one();
     }
 
-    /// Adds the few notices that do the work of the many dropped, and gives what to report.
+    /// The few notices that do the work of the many dropped, and what to report.
     fn stand_in_for(
         &self,
         dropped: &BTreeSet<Dropped>,
         families: &[Arc<Family>],
-        notices: &mut Vec<Notice>,
-    ) -> Vec<Event> {
-        if dropped.is_empty() {
-            return Vec::new();
-        }
-        // Only the caches that this process knows can be cleared; others may have the tags too.
-        let tags = dropped.contains(&(Act::DeleteTag, None));
-        let mut events = Vec::from_iter(tags.then_some(Event::TagsDropped {}));
+    ) -> (Vec<Notice>, Vec<Event>) {
+        let (mut notices, mut events) = (Vec::new(), Vec::new());
         for family in families {
-            let has_dropped = |act| dropped.contains(&(act, Some(family.name.clone())));
-            if tags || has_dropped(Act::Delete) {
+            let has_dropped =
+                |act| dropped.iter().any(|dropped| dropped.0 == act && dropped.1 == family.name);
+            if has_dropped(Act::Delete) || has_dropped(Act::DeleteTag) {
                 let keys = family.clear_keys(&self.keys);
                 notices.extend(keys.map(|key| Notice::delete(key, family)));
                 events.push(Event::InvalidationsOverflowed { cache: family.name.clone() });
@@ -272,14 +267,15 @@ impl Process {
                 notices.push(Notice::delete(&*family.log.key, family));
             }
         }
-        events
+        (notices, events)
     }
 
     /// A notice's effect on this process.
     pub(super) fn apply(&self, notice: &Notice) {
-        match (notice.act, &notice.family) {
-            (Act::Admit, Some(family)) => family.log.admit_here(self.keys.fleet_hash(&notice.key)),
-            (_, Some(family)) if *notice.key == family.log.key => family.log.fail_open_here(),
+        let log = &notice.family.log;
+        match notice.act {
+            Act::Admit => log.admit_here(self.keys.fleet_hash(&notice.key)),
+            _ if *notice.key == log.key => log.fail_open_here(),
             _ => self.disturb(&notice.key),
         }
     }

@@ -24,7 +24,7 @@ pub(crate) struct Family {
     /// many tags: an entry has the first that is on its own node, and `clear` deletes them all.
     clear_tags: Box<[OnceLock<Arc<Tag>>]>,
     spread: AtomicUsize,
-    tag_settle: Mutex<Duration>,
+    settle: Mutex<Duration>,
 }
 
 impl Family {
@@ -38,19 +38,19 @@ impl Family {
             outdated_copies: Recent::lossless(),
             clear_tags: (0..SALTS).map(|_| OnceLock::new()).collect(),
             spread: AtomicUsize::new(1),
-            tag_settle: Mutex::default(),
+            settle: Mutex::default(),
         }
     }
 
     /// An invalidation through any cache of this name must meet the needs of all.
-    pub fn join(&self, spread: usize, tag_settle: Duration) {
+    pub fn join(&self, spread: usize, settle: Duration) {
         self.spread.fetch_max(spread, Relaxed);
-        let mut settle = self.tag_settle.lock();
-        *settle = tag_settle.max(*settle);
+        let mut longest = self.settle.lock();
+        *longest = settle.max(*longest);
     }
 
-    pub fn tag_settle(&self) -> Duration {
-        *self.tag_settle.lock()
+    pub fn settle(&self) -> Duration {
+        *self.settle.lock()
     }
 
     fn clear_key(&self, keys: &Keyspace, salt: usize) -> String {

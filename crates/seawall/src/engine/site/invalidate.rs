@@ -42,7 +42,6 @@ impl Site {
         self: &Arc<Self>,
         family: &Arc<Family>,
         keys: Vec<String>,
-        settle: Duration,
     ) -> Result<(), Error> {
         let mut notices = Vec::with_capacity(2 * keys.len());
         for key in keys {
@@ -50,22 +49,18 @@ impl Site {
             // Even without a filter of its own: another process's cache of this name may have one.
             notices.extend([delete.clone().admission(), delete]);
         }
-        self.invalidate(notices, settle).await
+        self.invalidate(notices, family.settle()).await
     }
 
     pub async fn invalidate_tag(self: &Arc<Self>, tag: &str) -> Result<(), Error> {
-        let settle = self.process.families().iter().map(|family| family.tag_settle()).max();
-        let notice = Notice { key: self.tag_key(tag)?.into(), act: Act::DeleteTag, family: None };
-        self.invalidate(vec![notice], settle.unwrap_or_default()).await
+        let (key, family) = (self.tag_key(tag)?.into(), &self.process.tagged);
+        let notice = Notice { key, act: Act::DeleteTag, family: family.clone() };
+        self.invalidate(vec![notice], family.settle()).await
     }
 
-    pub async fn clear(
-        self: &Arc<Self>,
-        family: &Arc<Family>,
-        settle: Duration,
-    ) -> Result<(), Error> {
-        let keys = family.clear_keys(&self.process.keys);
-        self.invalidate(keys.map(|key| Notice::delete(key, family)).collect(), settle).await
+    pub async fn clear(self: &Arc<Self>, family: &Arc<Family>) -> Result<(), Error> {
+        let notices = family.clear_keys(&self.process.keys).map(|key| Notice::delete(key, family));
+        self.invalidate(notices.collect(), family.settle()).await
     }
 
     /// Adds a key to the fleet's filter, in the background.
@@ -89,8 +84,7 @@ impl Site {
             let outcomes = self.send_all(&unsent.notices[from..]).await;
             for (notice, outcome) in unsent.notices.drain(from..).zip(outcomes) {
                 let Err(error) = outcome else { continue };
-                let optional = notice.act == Act::Admit
-                    && !notice.family.as_ref().is_some_and(|family| family.log.has_filters());
+                let optional = notice.act == Act::Admit && !notice.family.log.has_filters();
                 if !optional {
                     result = Err(error.into());
                 }
@@ -102,17 +96,19 @@ impl Site {
 
     async fn send_all(&self, notices: &[Notice]) -> Vec<Result<(), StoreError>> {
         let failures = self.process.backlog.failures();
-        join_all(notices.iter().map(|notice| self.send(notice, failures))).await
+        let outcomes = join_all(notices.iter().map(|notice| self.send(notice, failures))).await;
+        outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).for_each(|it| self.note(it));
+        outcomes
     }
 
     async fn send(&self, notice: &Notice, failures: u64) -> Result<(), StoreError> {
-        let (process, key) = (&self.process, &*notice.key);
-        let written = match (notice.act, &notice.family) {
-            (Act::Admit, Some(family)) => {
+        let (process, key, family) = (&self.process, &*notice.key, &notice.family);
+        let written = match notice.act {
+            Act::Admit => {
                 let logged = family.log.append(&self.store, process.keys.fleet_hash(key)).await?;
                 (logged || family.log.has_filters()).then_some(&*family.log.key)
             }
-            (_, Some(family)) if !process.keys.is_record(key) => {
+            _ if !process.keys.is_record(key) => {
                 self.delete_with_copies(family, key).await?;
                 Some(key)
             }
@@ -197,7 +193,6 @@ impl Site {
         // Repeats that aren't due yet are better sent early than never.
         let _ =
             self.invalidate(backlog.take_repeats(Time::NEVER - RETRY_EVERY), Duration::ZERO).await;
-        let retried = self.retry().await;
-        if backlog.has_dropped_tags() { Err(Error::TagsDropped) } else { Ok(retried?) }
+        Ok(self.retry().await?)
     }
 }

@@ -51,9 +51,9 @@ impl Site {
         Ok(self.process.keys.record(format_args!("tag:{tag}")))
     }
 
-    /// Reports an error that reads work around. A lost node has been reported already.
+    /// Reports an error that is worked around or retried. A lost node has been reported already.
     pub fn note(&self, error: &StoreError) {
-        if let StoreError::Refused(cause) = error {
+        if let StoreError::Refused(cause) | StoreError::Misconfigured(cause) = error {
             self.process.alerts.raise(Event::StoreRefused { cause: cause.to_string() });
         }
     }

@@ -16,6 +16,9 @@ use crate::local::LocalTier;
 use crate::store::{Listener, StoreError};
 use crate::tags::Tags;
 
+/// No cache's name has a colon.
+const TAGGED: &str = ":tagged";
+
 pub(crate) struct Process {
     pub keys: Keyspace,
     pub local: LocalTier,
@@ -23,20 +26,25 @@ pub(crate) struct Process {
     pub tags: Tags,
     pub backlog: Backlog,
     pub alerts: Alerts,
+    /// Every entry with a tag is in this family too, so one `clear` can stand in for any tags.
+    pub tagged: Arc<Family>,
     families: Mutex<BTreeMap<String, Arc<Family>>>,
     clock: Clock,
 }
 
 impl Process {
     pub fn new(namespace: &str, local_size: usize, clock: Clock) -> Self {
+        let keys = Keyspace::new(namespace);
+        let tagged = Arc::new(Family::new(TAGGED, &keys));
         Self {
-            keys: Keyspace::new(namespace),
+            keys,
             local: LocalTier::new(local_size),
             flights: Flights::default(),
             tags: Tags::default(),
             backlog: Backlog::default(),
             alerts: Alerts::new(),
-            families: Mutex::default(),
+            families: Mutex::new([(tagged.name.clone(), tagged.clone())].into()),
+            tagged,
             clock,
         }
     }

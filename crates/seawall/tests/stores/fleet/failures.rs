@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use seawall::{Error, MAX_VALUE_LEN, Seawall};
-use seawall_testkit::{Cluster, Link, Sentinel, eventually};
+use futures_util::future::join_all;
+use seawall::{Error, Event, MAX_VALUE_LEN, Seawall};
+use seawall_testkit::{Cluster, Link, Redis, Sentinel, eventually};
 use tokio::time::sleep;
 
-use super::{Fleet, MOMENT, PROCESSES};
+use super::{CALLERS, Fleet, MOMENT, PROCESSES, Rows};
 use crate::backend::Backend;
-use crate::client::{MAX_LAG, noise};
+use crate::client::{MAX_LAG, MINUTE, noise};
 use crate::cluster::server_of;
 
 #[tokio::test]
@@ -102,4 +103,35 @@ async fn a_value_that_travels_for_longer_than_a_lease_is_stored_and_loses_no_nod
     }
     assert_eq!(fleet.database.loads(), 1);
     assert_eq!(events.try_recv().ok().map(|event| event.to_string()), None);
+}
+
+#[tokio::test]
+async fn an_acl_that_misses_the_namespace_is_reported_by_reads_and_by_invalidations() {
+    let redis = Redis::with_config("user app on >secret ~other:* +@all").await;
+    let url = redis.url().replace("//", "//app:secret@");
+    let fleet = Fleet::start(&url, Seawall::builder(), |rows| rows).await;
+    let events = [0, 1].map(|process| fleet.walls[process].events());
+    assert_eq!(*fleet.caches[0].get(&1).await.unwrap().unwrap(), b"first");
+    assert!(matches!(fleet.caches[1].invalidate(&1).await, Err(Error::Store(_))));
+    for mut events in events {
+        let event = events.try_recv().unwrap();
+        assert!(matches!(&event, Event::StoreRefused { cause, .. } if cause.contains("ACL")));
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_makes_redis_close_the_connection_removes_the_old_one_and_is_still_shared() {
+    let redis = Redis::with_config("proto-max-bulk-len 1mb").await;
+    let options = |rows: Rows| rows.ttl(MOMENT).stale_if_error(MINUTE);
+    let fleet = Fleet::start(&redis.url(), Seawall::builder(), options).await;
+    assert!(fleet.all_read(1, "first").await);
+    // The value expires, and the connection grows old enough to be made again at once.
+    sleep(Duration::from_secs(1)).await;
+    let (row, before) = (noise(2 << 20), fleet.database.loads());
+    fleet.database.set(1, row.clone());
+    let reads = join_all((0..CALLERS).map(|_| fleet.caches[0].get(&1))).await;
+    assert!(reads.into_iter().all(|read| *read.unwrap().unwrap() == row));
+    assert_eq!(fleet.database.loads(), before + 1);
+    eventually("the old value goes", async || !redis.query::<bool>(&["EXISTS", "sw:row:1"]).await)
+        .await;
 }
