@@ -30,7 +30,7 @@ const BATCHES_PER_TURN: usize = 16;
 pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service: Arc<Service>) {
     let mut connection = Connection::new(stream, service);
     poll_fn(|cx| connection.poll(cx)).await;
-    if connection.state != State::Broken {
+    if !connection.pipeline.is_broken() {
         Box::pin(close(&mut connection.stream)).await;
     }
 }
@@ -58,10 +58,8 @@ async fn close<S: AsyncRead + AsyncWrite + Unpin>(stream: &mut S) {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
-    /// No more is read. What has arrived is answered.
+    /// No more is read. What has arrived is run.
     Ending,
-    /// Nothing can be sent. Jobs still run to their end, since some are invalidations.
-    Broken,
 }
 
 struct Connection<S> {
@@ -174,15 +172,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             match next {
                 Next::Continue => {}
                 Next::Run(requests) => self.group = requests.into(),
-                Next::Close => self.abandon_input(State::Ending),
+                Next::Close => self.abandon_input(),
             }
         }
         true
     }
 
     fn write(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_broken = self.pipeline.is_broken();
         let output = &mut self.pipeline.output;
-        if self.state == State::Broken {
+        if is_broken {
             let had_output = !output.is_empty();
             output.clear();
             return had_output;
@@ -224,31 +223,37 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 format_args!("no password within {AUTH_DEADLINE:?}; closing"),
             ));
             self.write(cx);
+            self.abandon_input();
             self.break_off();
         }
     }
 
     /// Tells whether it has passed.
     fn enforce_stall_deadline(&mut self, cx: &mut Context<'_>) -> bool {
-        let is_mid_request = self.state == State::Open && self.starved && !self.input.is_empty();
-        if !(is_mid_request || self.unflushed || !self.pipeline.output.is_empty()) {
+        let is_input_due = self.state == State::Open
+            && self.starved
+            && (!self.input.is_empty() || self.pipeline.is_broken());
+        if !(is_input_due || self.unflushed || !self.pipeline.output.is_empty()) {
             return false;
         }
         let deadline = self.stall_deadline.get_or_insert_with(|| Box::pin(sleep(STALL_DEADLINE)));
         let has_passed = deadline.as_mut().poll(cx).is_ready();
         if has_passed {
+            self.state = State::Ending;
             self.break_off();
         }
         has_passed
     }
 
+    /// Nothing more is sent. The requests that have arrived still run, since some are invalidations.
+    /// A socket that has failed may yet hold some, so this doesn't end the reading.
     fn break_off(&mut self) {
         self.unflushed = false;
-        self.abandon_input(State::Broken);
+        self.pipeline.break_off();
     }
 
-    fn abandon_input(&mut self, state: State) {
+    fn abandon_input(&mut self) {
         (self.input, self.group, self.parser) = Default::default();
-        (self.state, self.starved) = (state, true);
+        (self.state, self.starved) = (State::Ending, true);
     }
 }

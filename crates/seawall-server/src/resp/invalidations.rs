@@ -3,6 +3,7 @@
 //! Each part of a command runs to its end even when another fails, since the library retries only the
 //! invalidations that it was given.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -25,7 +26,7 @@ pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply>
     let claim = Claim::new(Access::Invalidate, targets.iter().map(|target| target.key.as_str()));
     let job = Job::new(claim, async move {
         let mut invalidations = Vec::new();
-        for (route, _, keys) in by_route(targets.iter().enumerate()) {
+        for (route, keys) in by_route(&targets) {
             invalidations.push(route.cache.invalidate_many(keys));
         }
         conclude(join_all(invalidations).await, Reply::count(count))
@@ -33,12 +34,23 @@ pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply>
     Ok(Answer::Later(job))
 }
 
-pub(super) fn del_tag(wall: &Seawall, tags: Arguments<'_>) -> Result<Answer, Reply> {
-    let wall = wall.clone();
-    let tags: Vec<String> = tags.map(tag).collect::<Result<_, _>>()?;
+pub(super) fn del_tag(
+    wall: &Seawall,
+    routes: &Routes,
+    given: Arguments<'_>,
+) -> Result<Answer, Reply> {
+    let (wall, count) = (wall.clone(), given.len());
+    let mut tags = HashSet::new();
+    for bytes in given {
+        let tag = tag(bytes)?;
+        // No entry has a tag that respelling has made too long.
+        let respellings = routes.tags.respellings(&tag).into_iter();
+        tags.extend(respellings.filter(|tag| tag.len() <= MAX_KEY_LEN));
+        tags.insert(tag);
+    }
     let job = Job::new(Claim::new(Access::InvalidateAny, []), async move {
         let results = join_all(tags.iter().map(|tag| wall.invalidate_tag(tag))).await;
-        conclude(results, Reply::count(tags.len()))
+        conclude(results, Reply::count(count))
     });
     Ok(Answer::Later(job))
 }

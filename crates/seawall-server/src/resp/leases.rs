@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall::{Error, Lease, LeaseToken};
+use seawall::{Lease, LeaseToken};
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
 
+use super::budget::{GaveWay, Share};
 use super::command::Outcome;
 use super::errors::failure;
 use super::order::{Access, Claim};
-use super::pipeline::{Answer, Job};
+use super::pipeline::{Answer, Job, Pipeline};
 use super::reply::Reply;
 use super::target::{OwnedTarget, Target};
 use crate::routes::Routes;
@@ -38,22 +38,18 @@ impl Leases {
         routes: &Routes,
         key: &[u8],
         wait: Option<Duration>,
+        pipeline: &Pipeline,
     ) -> Result<Answer, Reply> {
         let Some(target) = Target::find(routes, key)?.map(Target::into_owned) else {
             return Ok(Answer::Now(Reply::Array(vec![Reply::Nil, Reply::Nil])));
         };
         let claim = Claim::new(Access::Read, [target.key.as_str()]);
         let (leases, route) = (self.clone(), target.route.clone());
-        let request = LeaseRequest {
-            target,
-            wait,
-            arrived: Instant::now(),
-            at_front: CancellationToken::new(),
-        };
-        let at_front = request.at_front.clone();
+        let share = pipeline.budget.share();
+        let request = LeaseRequest { target, wait, arrived: Instant::now(), share: share.clone() };
         let job =
-            Job::new(claim, async move { request.answer(&leases).await.unwrap_or_else(failure) });
-        Ok(Answer::Later(job.reading(Some(route)).signal_at_front(at_front)))
+            Job::new(claim, async move { request.share.read(|| request.answer(&leases)).await });
+        Ok(Answer::Later(job.reading(Some(route)).charging(share)))
     }
 
     pub fn finish(
@@ -114,7 +110,7 @@ struct LeaseRequest {
     target: OwnedTarget,
     wait: Option<Duration>,
     arrived: Instant,
-    at_front: CancellationToken,
+    share: Arc<Share>,
 }
 
 impl LeaseRequest {
@@ -125,28 +121,22 @@ impl LeaseRequest {
     /// 3. Replies go in order, so neither learns that it should load.
     ///
     /// So such a lease is given back, and asked for again once its reply can go out.
-    async fn answer(&self, leases: &Leases) -> Result<Reply, Error> {
+    async fn answer(&self, leases: &Leases) -> Result<Reply, GaveWay> {
         let OwnedTarget { route, key } = &self.target;
         let left = |limit: Duration| limit.saturating_sub(self.arrived.elapsed());
-        loop {
-            let leased = route.cache.lease(key.as_str(), self.wait.map(left)).await?;
-            route.window.observe(leased.value.as_deref());
-            let token = match leased.lease {
-                None => Reply::Nil,
-                Some(lease)
-                    if timeout(left(TOKEN_PATIENCE), self.at_front.cancelled()).await.is_ok() =>
-                {
-                    let token = Reply::text(lease.token());
-                    leases.hold(lease);
-                    token
-                }
-                Some(lease) => {
-                    drop(lease);
-                    self.at_front.cancelled().await;
-                    continue;
-                }
-            };
-            return Ok(Reply::Array(vec![Reply::value(leased.value), token]));
+        let leased = match route.cache.lease(key.as_str(), self.wait.map(left)).await {
+            Ok(leased) => leased,
+            Err(error) => return Ok(failure(error)),
+        };
+        route.window.observe(leased.value.as_deref());
+        self.share.charge(leased.value.as_deref())?;
+        let mut token = Reply::Nil;
+        if let Some(lease) = leased.lease {
+            let at_front = self.share.at_front.cancelled();
+            timeout(left(TOKEN_PATIENCE), at_front).await.map_err(|_| GaveWay)?;
+            token = Reply::text(lease.token());
+            leases.hold(lease);
         }
+        Ok(Reply::Array(vec![Reply::value(leased.value), token]))
     }
 }

@@ -9,8 +9,10 @@
 //! | `session` | Authentication, `MULTI`, and the choice of who answers |
 //! | `handshake`, `reads`, `invalidations`, `leases`, `inspect` | Answer at once, or make a job |
 //! | `pipeline`, `order` | Run jobs side by side where that can't be seen, and reply in order |
+//! | `budget` | Bounds the values that wait for earlier replies |
 //! | `reply` | Turns a reply into bytes |
 
+mod budget;
 mod buffer;
 mod command;
 mod connection;

@@ -8,12 +8,12 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio_util::sync::CancellationToken;
 
+use super::budget::{Budget, Share};
 use super::buffer::Buffer;
-use super::order::{Claim, Order, Start};
+use super::order::{Access, Claim, Order, Start};
 use super::reply::{Protocol, Reply};
-use crate::routes::{Route, Window};
+use crate::routes::Route;
 
 /// Nothing more is encoded while this much waits for the client to read it.
 pub(super) const MAX_UNSENT: usize = 64 << 10;
@@ -38,14 +38,14 @@ pub(super) enum Answer {
 pub(super) struct Job {
     claim: Claim,
     work: BoxFuture<'static, Reply>,
-    at_front: Option<CancellationToken>,
+    share: Option<Arc<Share>>,
     reads: Option<Arc<Route>>,
     size: usize,
 }
 
 impl Job {
     pub fn new(claim: Claim, work: impl Future<Output = Reply> + Send + 'static) -> Self {
-        Self { claim, work: work.boxed(), at_front: None, reads: None, size: 0 }
+        Self { claim, work: work.boxed(), share: None, reads: None, size: 0 }
     }
 
     /// Declares the bytes that the work holds beyond those of its request.
@@ -58,9 +58,9 @@ impl Job {
         Self { reads: route, ..self }
     }
 
-    /// Fires `signal` when every earlier command has been answered.
-    pub fn signal_at_front(self, signal: CancellationToken) -> Self {
-        Self { at_front: Some(signal), ..self }
+    /// Tells `share` when every earlier command has been answered.
+    pub fn charging(self, share: Arc<Share>) -> Self {
+        Self { share: Some(share), ..self }
     }
 }
 
@@ -68,6 +68,9 @@ impl Job {
 pub(super) struct Pipeline {
     pub output: Buffer,
     pub protocol: Protocol,
+    pub budget: Budget,
+    /// Whether no reply can reach the client.
+    is_broken: bool,
     /// Exists only while a job does.
     queue: Option<Box<Queue>>,
 }
@@ -89,15 +92,31 @@ impl Pipeline {
 
     /// Queues the reply to the current request.
     pub fn push(&mut self, job: Job, request_len: usize) {
-        self.queue.get_or_insert_default().push(job, request_len, self.protocol);
+        if !(self.is_broken && job.claim.access == Access::Read) {
+            self.queue.get_or_insert_default().push(job, request_len, self.protocol);
+        }
+    }
+
+    /// Drops every read, now and from now on. Invalidations and fills still run to their end.
+    pub fn break_off(&mut self) {
+        self.is_broken = true;
+        if let Some(queue) = &mut self.queue {
+            queue.drop_reads();
+        }
+    }
+
+    #[inline]
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
     }
 
     /// Whether the current request may be answered from the local tier, ahead of the jobs.
     #[inline]
     pub fn may_read_now(&self) -> bool {
-        self.queue
-            .as_ref()
-            .is_none_or(|queue| !queue.order.has_writes() && queue.size() < MAX_QUEUED_WITH_COPIES)
+        !self.is_broken
+            && self.queue.as_ref().is_none_or(|queue| {
+                !queue.order.has_writes() && queue.size() < MAX_QUEUED_WITH_COPIES
+            })
     }
 
     #[inline]
@@ -128,7 +147,7 @@ struct Slot {
     claim: Claim,
     start: Start,
     unstarted: Option<BoxFuture<'static, Reply>>,
-    at_front: Option<CancellationToken>,
+    share: Option<Arc<Share>>,
     reads: Option<Arc<Route>>,
     /// Once the job has ended: the parts of its reply that are yet to be written, last first.
     parts: Option<Vec<Reply>>,
@@ -151,7 +170,6 @@ struct Queue {
     first: usize,
     running: FuturesUnordered<Numbered>,
     order: Order,
-    longest_value: usize,
     /// How many slots, from the front, are in the window; and their keys.
     admitted: usize,
     admitted_keys: usize,
@@ -166,7 +184,7 @@ impl Queue {
 
     fn push(
         &mut self,
-        Job { claim, work, at_front, reads, size }: Job,
+        Job { claim, work, share, reads, size }: Job,
         request_len: usize,
         protocol: Protocol,
     ) {
@@ -178,7 +196,7 @@ impl Queue {
             claim,
             start,
             unstarted,
-            at_front,
+            share,
             reads,
             parts: None,
             protocol,
@@ -197,12 +215,12 @@ impl Queue {
     }
 
     fn start_due(&mut self) {
-        if let Some(signal) = self.slots[0].at_front.take() {
-            signal.cancel();
+        if let Some(share) = self.slots[0].share.take() {
+            share.reach_front();
         }
         self.start(0);
         while let Some(slot) = self.slots.get(self.admitted)
-            && self.admitted_keys < slot.window().min(Window::fitting(self.longest_value))
+            && self.admitted_keys < slot.window()
         {
             self.admitted_keys += slot.claim.weight();
             if slot.start == Start::InWindow {
@@ -214,8 +232,17 @@ impl Queue {
 
     fn collect(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some((number, reply))) = self.running.poll_next_unpin(cx) {
-            self.longest_value = self.longest_value.max(reply.longest_value());
             self.slots[number - self.first].parts = Some(vec![reply]);
+        }
+    }
+
+    fn drop_reads(&mut self) {
+        let running = std::mem::take(&mut self.running).into_iter();
+        self.running = running
+            .filter(|job| self.slots[job.number - self.first].claim.access != Access::Read)
+            .collect();
+        for slot in self.slots.iter_mut().filter(|slot| slot.claim.access == Access::Read) {
+            (slot.unstarted, slot.parts) = (None, Some(Vec::new()));
         }
     }
 

@@ -1,17 +1,20 @@
 //! `GET`, `MGET` and `EXISTS`.
 
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{Stream, StreamExt, stream};
 use seawall::Error;
 
+use super::budget::{GaveWay, Share};
 use super::errors::{failure, invalid};
 use super::order::{Access, Claim};
 use super::parser::Arguments;
 use super::pipeline::{Answer, Job, Pipeline};
 use super::reply::{Protocol, Reply, write_array_head, write_value};
-use super::target::{OwnedTarget, Target, by_route};
-use crate::routes::{Route, Routes, Window};
+use super::target::{OwnedTarget, Target};
+use crate::routes::{Route, Routes};
 
 /// A failure is the reply to the whole `MGET`, so all its values are held before any is sent.
 const MAX_MGET_REPLY: usize = 256 << 20;
@@ -28,15 +31,21 @@ pub(super) fn get(routes: &Routes, key: &[u8], pipeline: &mut Pipeline) -> Resul
     if pipeline.may_read_now() && copy_hit(&target, pipeline.end(), protocol) {
         return Ok(Answer::Written);
     }
-    Ok(Answer::Later(get_job(target.into_owned())))
+    Ok(Answer::Later(get_job(target.into_owned(), pipeline.budget.share())))
 }
 
-fn get_job(target: OwnedTarget) -> Job {
-    let route = target.route.clone();
-    Job::new(Claim::new(Access::Read, [target.key.as_str()]), async move {
-        get_one(&target.route, &target.key).await.map_or_else(failure, Reply::value)
-    })
-    .reading(Some(route))
+fn get_job(target: OwnedTarget, share: Arc<Share>) -> Job {
+    let (route, charged) = (target.route.clone(), share.clone());
+    let job = Job::new(Claim::new(Access::Read, [target.key.as_str()]), async move {
+        let read = || async {
+            match get_one(&target).await {
+                Ok(value) => share.charge(value.as_deref()).map(|()| Reply::value(value)),
+                Err(error) => Ok(failure(error)),
+            }
+        };
+        share.read(read).await
+    });
+    job.reading(Some(route)).charging(charged)
 }
 
 pub(super) fn mget(
@@ -68,36 +77,54 @@ pub(super) fn mget(
     let hits = out.split_off(start);
     let rest = Fetch::new(targets);
     let (size, route) = (hits.len() + rest.size(), rest.narrowest_route());
+    let share = pipeline.budget.share();
+    let charged = share.clone();
     let job = Job::new(rest.claim(), async move {
-        let (mut values, mut len) = (Vec::new(), hits.len());
-        let fetched = rest.run(|value| {
-            len += value.as_ref().map_or(0, |value| value.len());
-            values.push(Reply::value(value));
-            if len > MAX_MGET_REPLY {
-                return Err(invalid(format_args!(
-                    "the values add up to over {MAX_MGET_REPLY} bytes; split the MGET"
-                )));
-            }
-            Ok(())
-        });
-        match fetched.await {
-            Ok(()) => Reply::Encoded(hits, values),
+        match share.read(|| gather(&rest, hits.len(), &share)).await {
+            Ok(values) => Reply::Encoded(hits, values.into_iter().map(Reply::value).collect()),
             Err(error) => error,
         }
     });
-    Ok(Answer::Later(job.holding(size).reading(route)))
+    Ok(Answer::Later(job.holding(size).reading(route).charging(charged)))
+}
+
+/// The values of an `MGET` whose reply already has `len` bytes, or its error.
+async fn gather(
+    fetch: &Fetch,
+    mut len: usize,
+    share: &Share,
+) -> Result<Result<Vec<Value>, Reply>, GaveWay> {
+    let mut values = vec![None; fetch.targets.len()];
+    let mut arrivals = pin!(fetch.arrivals());
+    while let Some((position, value)) = arrivals.next().await {
+        let value = match value {
+            Ok(value) => value,
+            Err(error) => return Ok(Err(failure(error))),
+        };
+        len += value.as_deref().map_or(0, Vec::len);
+        if len > MAX_MGET_REPLY {
+            return Ok(Err(invalid(format_args!(
+                "the values add up to over {MAX_MGET_REPLY} bytes; split the MGET"
+            ))));
+        }
+        share.charge(value.as_deref())?;
+        values[position] = value;
+    }
+    Ok(Ok(values))
 }
 
 pub(super) fn exists(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply> {
     let fetch = Fetch::new(find_all(routes, keys)?);
     let (size, route) = (fetch.size(), fetch.narrowest_route());
     let job = Job::new(fetch.claim(), async move {
-        let mut found = 0;
-        let fetched = fetch.run(|value| {
-            found += i64::from(value.is_some());
-            Ok(())
-        });
-        fetched.await.err().unwrap_or(Reply::Integer(found))
+        let (mut arrivals, mut found) = (pin!(fetch.arrivals()), 0);
+        while let Some((_, value)) = arrivals.next().await {
+            match value {
+                Ok(value) => found += i64::from(value.is_some()),
+                Err(error) => return failure(error),
+            }
+        }
+        Reply::Integer(found)
     });
     Ok(Answer::Later(job.holding(size).reading(route)))
 }
@@ -140,59 +167,31 @@ impl Fetch {
         routes.min_by_key(|route| route.window.size()).cloned()
     }
 
-    /// Gives each value to `take`, in order. A window of keys is fetched at a time.
-    async fn run(&self, mut take: impl FnMut(Value) -> Result<(), Reply>) -> Result<(), Reply> {
-        let (mut rest, mut longest) = (self.targets.as_slice(), 0);
-        while !rest.is_empty() {
-            let is_beyond = |(ahead, target): (usize, &Option<OwnedTarget>)| {
-                let window =
-                    |target: &OwnedTarget| target.route.window.size().min(Window::fitting(longest));
-                target.as_ref().is_some_and(|target| ahead >= window(target))
-            };
-            let chunk;
-            (chunk, rest) =
-                rest.split_at(rest.iter().enumerate().position(is_beyond).unwrap_or(rest.len()));
-            for value in fetch_together(chunk).await? {
-                longest = longest.max(value.as_ref().map_or(0, |value| value.len()));
-                take(value)?;
+    /// Each key's position and value, as they arrive. A window of keys is fetched at a time.
+    fn arrivals(&self) -> impl Stream<Item = (usize, Result<Value, Error>)> + Send {
+        let targets = self.targets.iter().enumerate();
+        let targets: Vec<_> =
+            targets.filter_map(|(position, target)| Some((position, target.as_ref()?))).collect();
+        let mut targets = targets.into_iter().peekable();
+        let rounds = std::iter::from_fn(move || {
+            let round = FuturesUnordered::new();
+            while let Some((position, target)) =
+                targets.next_if(|(_, target)| round.len() < target.route.window.size())
+            {
+                round.push(async move { (position, get_one(target).await) });
             }
-        }
-        Ok(())
+            (!round.is_empty()).then_some(round)
+        });
+        stream::iter(rounds).flatten()
     }
-}
-
-async fn fetch_together(targets: &[Option<OwnedTarget>]) -> Result<Vec<Value>, Reply> {
-    let groups = by_route(
-        targets.iter().enumerate().filter_map(|(at, target)| Some((at, target.as_ref()?))),
-    );
-    let reads: Vec<_> = groups.iter().map(|(route, _, keys)| get_many(route, keys)).collect();
-    let mut values = vec![None; targets.len()];
-    for (found, (_, positions, _)) in
-        try_join_all(reads).await.map_err(failure)?.into_iter().zip(&groups)
-    {
-        for (value, &position) in found.into_iter().zip(positions) {
-            values[position] = value;
-        }
-    }
-    Ok(values)
 }
 
 /// Where the application loads for itself, a miss is nil.
-async fn get_one(route: &Route, key: &str) -> Result<Value, Error> {
-    let value = match route.cache.get(key).await {
+async fn get_one(OwnedTarget { route, key }: &OwnedTarget) -> Result<Value, Error> {
+    let value = match route.cache.get(key.as_str()).await {
         Err(Error::NotCached) => None,
         result => result?,
     };
     route.window.observe(value.as_deref());
     Ok(value)
-}
-
-async fn get_many(route: &Route, keys: &[&str]) -> Result<Vec<Value>, Error> {
-    if route.loads {
-        let values = route.cache.get_many(keys.iter().copied()).await?;
-        values.iter().for_each(|value| route.window.observe(value.as_deref()));
-        Ok(values)
-    } else {
-        try_join_all(keys.iter().map(|key| get_one(route, key))).await
-    }
 }

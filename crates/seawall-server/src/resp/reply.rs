@@ -75,17 +75,6 @@ impl Reply {
         }
         Vec::new()
     }
-
-    /// The length of the longest cached value in it.
-    pub fn longest_value(&self) -> usize {
-        match self {
-            Self::Value(value) => value.len(),
-            Self::Array(members) | Self::Encoded(_, members) => {
-                members.iter().map(Self::longest_value).max().unwrap_or(0)
-            }
-            _ => 0,
-        }
-    }
 }
 
 #[inline]

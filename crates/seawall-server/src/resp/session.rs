@@ -140,9 +140,9 @@ impl Session {
             Command::Mget(keys) => return reads::mget(routes, keys, pipeline),
             Command::Exists(keys) => return reads::exists(routes, keys),
             Command::Del(keys) => return invalidations::del(routes, keys),
-            Command::DelTag(tags) => return invalidations::del_tag(&service.wall, tags),
+            Command::DelTag(tags) => return invalidations::del_tag(&service.wall, routes, tags),
             Command::Clear(route) => return invalidations::clear(routes, route),
-            Command::Lease { key, wait } => return self.leases.lease(routes, key, wait),
+            Command::Lease { key, wait } => return self.leases.lease(routes, key, wait, pipeline),
             Command::Finish { key, token, outcome } => {
                 return self.leases.finish(routes, key, token, outcome);
             }

@@ -46,18 +46,12 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Groups positions in `targets` by route, so that each cache is asked once.
-pub(super) fn by_route<'a>(
-    targets: impl Iterator<Item = (usize, &'a OwnedTarget)>,
-) -> Vec<(&'a Route, Vec<usize>, Vec<&'a str>)> {
-    let mut sorted: Vec<_> = targets.collect();
-    sorted.sort_by_key(|(_, target)| Arc::as_ptr(&target.route));
+/// Groups the keys by route, so that each cache is asked once.
+pub(super) fn by_route(targets: &[OwnedTarget]) -> Vec<(&Route, Vec<&str>)> {
+    let mut sorted: Vec<_> = targets.iter().collect();
+    sorted.sort_by_key(|target| Arc::as_ptr(&target.route));
     sorted
-        .chunk_by(|(_, a), (_, b)| Arc::ptr_eq(&a.route, &b.route))
-        .map(|group| {
-            let (positions, keys) =
-                group.iter().map(|&(position, target)| (position, target.key.as_str())).unzip();
-            (&*group[0].1.route, positions, keys)
-        })
+        .chunk_by(|a, b| Arc::ptr_eq(&a.route, &b.route))
+        .map(|group| (&*group[0].route, group.iter().map(|target| target.key.as_str()).collect()))
         .collect()
 }

@@ -1,9 +1,10 @@
-//! A connection's deadlines, in paused time.
+//! A connection's deadlines and failures, in paused time.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use seawall::Seawall;
+use seawall::{Cache, Error, Seawall};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -12,13 +13,30 @@ use crate::config::Config;
 use crate::routes::Routes;
 use crate::service::Service;
 
-async fn connect(password: Option<&str>) -> (DuplexStream, JoinHandle<()>) {
+async fn service(password: Option<&str>) -> Arc<Service> {
     let config = "[route.own]\nkey = 'own:{name}'\nttl = '1h'";
     let config = Config::parse(config, Path::new("seawall.toml")).unwrap();
     let wall = Seawall::in_process();
     let routes = Routes::build(&config, &wall, None).await.unwrap();
-    let (client, socket) = tokio::io::duplex(1024);
-    (client, tokio::spawn(super::serve(socket, Service::new(wall, routes, password, 1))))
+    Service::new(wall, routes, password, 1)
+}
+
+fn connect_to(service: &Arc<Service>, capacity: usize) -> (DuplexStream, JoinHandle<()>) {
+    let (client, socket) = tokio::io::duplex(capacity);
+    (client, tokio::spawn(super::serve(socket, service.clone())))
+}
+
+async fn connect(password: Option<&str>) -> (DuplexStream, JoinHandle<()>) {
+    connect_to(&service(password).await, 1024)
+}
+
+/// Caches `own:a`, and gives its cache.
+async fn cache_a_key(service: &Service) -> Cache<String, Vec<u8>> {
+    let cache = service.routes.load().named("own").unwrap().cache.clone();
+    let lease = cache.lease("own:a", None).await.unwrap().lease.unwrap();
+    assert!(cache.fill("own:a", lease, vec![b'v'; 1000], None).await.unwrap());
+    cache.get("own:a").await.unwrap();
+    cache
 }
 
 #[tokio::test(start_paused = true)]
@@ -57,4 +75,33 @@ async fn a_client_that_is_idle_or_only_slow_stays() {
     let mut replies = [0; 12];
     client.read_exact(&mut replies).await.unwrap();
     assert_eq!(&replies, b"+OK\r\n+PONG\r\n");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_is_closed_for_stalling_has_its_invalidations_run() {
+    let service = service(None).await;
+    let cache = cache_a_key(&service).await;
+    let (mut client, connection) = connect_to(&service, 1024);
+    let requests = "GET own:a\r\n".repeat(1000) + "DEL own:a\r\n";
+    client.write_all(requests.as_bytes()).await.unwrap();
+    connection.await.unwrap();
+    assert!(matches!(cache.get("own:a").await, Err(Error::NotCached)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_still_in_a_dead_socket_are_run_up_to_a_quit_and_wait_for_no_read() {
+    for (last, is_run) in [("PING", true), ("QUIT", false), ("*x", false)] {
+        let service = service(None).await;
+        let cache = cache_a_key(&service).await;
+        let _busy = cache.lease("own:busy", None).await.unwrap();
+        let (mut client, connection) = connect_to(&service, 1 << 20);
+        let pings = "PING\r\n".repeat(100_000);
+        let requests = format!("PING\r\nSW.LEASE own:busy\r\n{pings}{last}\r\nSW.CLEAR own\r\n");
+        client.write_all(requests.as_bytes()).await.unwrap();
+        drop(client);
+        let start = Instant::now();
+        connection.await.unwrap();
+        assert_eq!(matches!(cache.get("own:a").await, Err(Error::NotCached)), is_run, "{last}");
+        assert_eq!(start.elapsed().as_secs(), 0);
+    }
 }

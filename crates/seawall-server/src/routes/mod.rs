@@ -21,7 +21,7 @@ pub(crate) use window::Window;
 
 use crate::config::{Config, ConfigError, RouteSettings};
 use crate::origins::sql::KeyList;
-use crate::template::{Index, Match};
+use crate::template::{Index, Match, Respeller};
 
 /// One `[route.NAME]`, ready to serve.
 pub struct Route {
@@ -54,6 +54,7 @@ pub enum Resolved<'a> {
 pub struct Routes {
     routes: Vec<Arc<Route>>,
     index: Index,
+    pub(crate) tags: Respeller,
     origins: Vec<Arc<Origin>>,
 }
 
@@ -135,7 +136,10 @@ impl Routes {
         }
 
         let index = Index::new(config.routes.iter().map(|route| route.key.clone()).collect());
-        Ok((Self { routes, index, origins }, unreached.into_iter().flatten().collect()))
+        let tags = Respeller::new(
+            config.routes.iter().flat_map(|route| route.tags.iter().map(|tag| (tag, &route.key))),
+        );
+        Ok((Self { routes, index, tags, origins }, unreached.into_iter().flatten().collect()))
     }
 
     /// Finds the route of `key`. It allocates only if the key must be spelled anew.

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The memory that a client's fetched values may take while they wait to be sent.
-const BUDGET: usize = 32 << 20;
 /// The size before any key has been read.
 const FIRST_SIZE: usize = 128;
 /// The most that absent keys raise it to, before any value has been seen.
@@ -11,6 +9,8 @@ const BLIND_SIZE: usize = 256;
 
 /// A value's size is unknown until it arrives, so the window goes by those that have. A long value
 /// narrows it at once. Each other answer widens it by one, so it doubles with each round trip.
+///
+/// It is only a guess. What enforces the budget is `resp::budget`, at the cost of reading twice.
 pub(crate) struct Window {
     size: AtomicUsize,
     /// How many values like the last one fit the budget.
@@ -18,6 +18,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    /// The memory that a client's fetched values may take while they wait to be sent.
+    pub const BUDGET: usize = 32 << 20;
     const MAX_SIZE: usize = 2048;
 
     pub fn new() -> Self {
@@ -28,16 +30,11 @@ impl Window {
         self.size.load(Relaxed)
     }
 
-    /// How many values of this length fit the budget. A client that has had one gets no wider a
-    /// window, however short the values of the route's other clients are.
-    pub fn fitting(len: usize) -> usize {
-        (BUDGET / len.max(1)).clamp(1, Self::MAX_SIZE)
-    }
-
     /// Threads that race here lose an observation, which the next one makes up for.
     pub fn observe(&self, value: Option<&Vec<u8>>) {
-        let ceiling =
-            value.map_or_else(|| self.ceiling.load(Relaxed), |value| Self::fitting(value.len()));
+        let fitting =
+            |value: &Vec<u8>| (Self::BUDGET / value.len().max(1)).clamp(1, Self::MAX_SIZE);
+        let ceiling = value.map_or_else(|| self.ceiling.load(Relaxed), fitting);
         for (cell, new) in [(&self.ceiling, ceiling), (&self.size, ceiling.min(self.size() + 1))] {
             // As a rule nothing changes, and then the threads keep sharing the cache line.
             if cell.load(Relaxed) != new {

@@ -1,8 +1,10 @@
 //! Finds a key's template in time that depends on the key, not on the number of templates.
 
+use std::borrow::Cow;
+
 use super::{Kind, Match, Template};
 
-/// A trie over the literal bytes of templates that don't overlap.
+/// A trie over the literal bytes of templates.
 #[derive(Debug)]
 pub struct Index {
     templates: Vec<Template>,
@@ -41,7 +43,7 @@ impl Index {
     }
 
     /// The position of the template that `key` fits, or else of one whose form it has. Never
-    /// [`Match::No`].
+    /// [`Match::No`]. The templates must not overlap.
     pub fn find<'key>(&self, key: &'key str) -> Option<(usize, Match<'key>)> {
         let mut found = None;
         self.search(
@@ -59,6 +61,18 @@ impl Index {
                 }
             },
         );
+        found
+    }
+
+    /// The spelling of `text` under each template that it fits, where that is another.
+    pub(super) fn respellings(&self, text: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        self.search(0, text.as_bytes(), &mut |position| {
+            if let Match::Key(Cow::Owned(spelling)) = self.templates[position].matches(text) {
+                found.push(spelling);
+            }
+            false
+        });
         found
     }
 

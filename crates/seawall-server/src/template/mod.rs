@@ -7,6 +7,7 @@ mod index;
 mod kind;
 mod overlap;
 mod pattern;
+mod respell;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,6 +15,7 @@ use std::fmt;
 pub use index::Index;
 pub use kind::Kind;
 pub use pattern::{Pattern, Piece};
+pub(crate) use respell::Respeller;
 
 /// What is wrong with a template, and how to mend it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use seawall_testkit::{HttpOrigin, Server, eventually};
+use seawall_testkit::{HttpOrigin, Redis, Server, eventually};
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -94,6 +94,63 @@ async fn long_values_are_fetched_only_as_fast_as_their_client_reads() {
     }
     // The six that were read, a window of eight, and what the sockets hold.
     assert!(origin.requests() <= 24, "{}", origin.requests());
+}
+
+#[tokio::test]
+async fn long_values_after_short_ones_wait_in_bounded_memory() {
+    let origin = HttpOrigin::start().await;
+    let redis = Redis::start().await;
+    let config = with_pages(&origin).replace("[route.own]", "[route.own]\nlocal = false");
+    let keys: Vec<_> = (0..160).map(|number| format!("own:{number}")).collect();
+    let value = |key: &str| key.to_owned() + &"v".repeat(MIB);
+    let start = async || serve(&format!("store = \"{}\"\n{config}", redis.url())).await;
+    let filler = start().await;
+    let mut client = Client::of(&filler).await;
+    client.put("own:short", "v").await;
+    for key in &keys {
+        client.put(key, &value(key)).await;
+    }
+
+    let each = |verb| keys.iter().map(|key| format!("{verb} {key}\r\n")).collect::<String>();
+    let values = || keys.iter().map(|key| bulk(&value(key)));
+    let all = keys.join(" ");
+    for page in 0..4 {
+        let (requests, replies): (_, Vec<String>) = match page {
+            0 => (each("GET"), values().collect()),
+            1 => (each("SW.LEASE"), keys.iter().map(|key| leased(&value(key))).collect()),
+            2 => (
+                format!("MGET {all}\r\n"),
+                vec![format!("*160\r\n{}", String::from_iter(values()))],
+            ),
+            _ => (format!("EXISTS page:{page} {all}\r\n"), vec![":160\r\n".into()]),
+        };
+        let server = start().await;
+        let mut client = Client::of(&server).await;
+        client.ask_all(&["GET own:short"; 200]).await;
+        let before = server.resident_bytes();
+
+        origin.close_gate();
+        client.write(format!("GET page:{page}\r\n{requests}")).await;
+        eventually("the reads have begun", async || origin.requests() > page).await;
+        // The store answers in order, so this follows the long values.
+        assert_eq!(Client::of(&server).await.ask("GET own:short").await, bulk("v"));
+        let growth = server.resident_bytes().saturating_sub(before);
+        assert!(growth < 100 * MIB, "{growth} for {requests:.8}");
+        origin.open_gate();
+        assert_eq!(client.reply().await, NIL);
+        assert!(client.replies(replies.len()).await == replies, "{requests:.20}");
+    }
+}
+
+#[tokio::test]
+async fn an_mget_is_refused_as_soon_as_its_values_pass_the_limit() {
+    let origin = HttpOrigin::start().await;
+    let server = serve(&with_pages(&origin)).await;
+    let mut client = Client::of(&server).await;
+    client.put("own:big", &"v".repeat(4 * MIB)).await;
+    origin.close_gate();
+    let reply = client.ask(&format!("MGET page:1{}", " own:big".repeat(65))).await;
+    assert_starts(&reply, "-INVALID the values add up to over");
 }
 
 #[tokio::test]

@@ -146,6 +146,37 @@ async fn an_invalidation_takes_effect_though_its_client_has_gone() {
 }
 
 #[tokio::test]
+async fn a_client_that_dies_with_replies_unread_has_its_invalidations_run_and_its_reads_dropped() {
+    let origin = HttpOrigin::start().await;
+    let server = serve(&with_pages(&origin)).await;
+    let mut watcher = Client::of(&server).await;
+    watcher.put("own:big", &"v".repeat(1 << 20)).await;
+    watcher.ask("GET own:big").await;
+    let requests = "GET own:big\r\n".repeat(50) + "GET page:1\r\nDEL own:a\r\n";
+    for requests in [format!("MULTI\r\n{requests}EXEC\r\n"), requests] {
+        watcher.put("own:a", "old").await;
+        let mut client = Client::of(&server).await;
+        client.write(requests).await;
+        client.reply().await;
+        drop(client);
+        eventually("the key is gone", async || watcher.ask("GET own:a").await == NIL).await;
+    }
+    assert_eq!(origin.requests(), 0);
+}
+
+#[tokio::test]
+async fn an_mget_that_outlasts_wait_still_gives_defaults_and_cached_values() {
+    let origin = HttpOrigin::start().await;
+    let server = serve(&(with_pages(&origin) + "wait = '50ms'\ndefault = 'later'")).await;
+    let mut client = Client::of(&server).await;
+    client.put("own:a", "cached").await;
+    origin.close_gate();
+    let pages = String::from_iter((0..300).map(|id| format!(" page:{id}")));
+    let reply = client.ask(&format!("MGET{pages} own:a")).await;
+    assert_eq!(reply, array(&[["later"; 300].as_slice(), &["cached"]].concat()));
+}
+
+#[tokio::test]
 async fn an_mget_of_ten_thousand_cold_keys_takes_few_queries() {
     let shop = Shop::new();
     shop.execute(

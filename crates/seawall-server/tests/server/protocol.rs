@@ -45,6 +45,46 @@ async fn a_typed_key_has_one_spelling_in_the_cache() {
 }
 
 #[tokio::test]
+async fn a_tag_is_invalidated_by_any_spelling_that_its_keys_take() {
+    let config = r#"
+[route.order]
+key = "order:{shop:uuid}:{buyer:lower}:{id:int}"
+ttl = "1h"
+tags = ["shop:{shop}", "by:{buyer}", "n{id}.v1:{buyer}:{id}", "{buyer}-{id}"]
+
+[route.invoice]
+key = "invoice:{buyer:int}"
+ttl = "1h"
+tags = ["by:{buyer}"]
+
+[route.note]
+key = "note:{buyer}"
+ttl = "1h"
+tags = ["by:{buyer}"]
+"#;
+    let server = serve(config).await;
+    let mut client = Client::of(&server).await;
+    let order = "order:67e55044-10b1-426f-9247-bb680e5fe0c8:alice:42";
+    for (key, tag) in [
+        (order, "shop:67E55044-10B1-426F-9247-BB680E5FE0C8"),
+        (order, "shop:67e5504410b1426f9247bb680e5fe0c8"),
+        (order, "by:Alice"),
+        (order, "n042.v1:ALICE:+42"),
+        (order, "alice-42"),
+        ("invoice:7", "by:007"),
+        ("note:Alice", "by:Alice"),
+    ] {
+        client.put(key, "old").await;
+        let get = format!("GET {key}");
+        let replies =
+            client.ask_all(&["SW.DELTAG by:Bob", &get, &format!("SW.DELTAG {tag}"), &get]).await;
+        assert_eq!(replies, [ONE, &bulk("old"), ONE, NIL], "{tag}");
+    }
+    // In lower case this one is too long to be a tag.
+    assert_eq!(client.ask(&format!("SW.DELTAG by:{}", "İ".repeat(2000))).await, ONE);
+}
+
+#[tokio::test]
 async fn invalidations_count_what_they_were_given() {
     let server = serve(OWN).await;
     let mut client = Client::of(&server).await;
