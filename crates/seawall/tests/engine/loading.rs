@@ -1,6 +1,7 @@
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use futures_util::TryFutureExt;
+use futures_util::future::try_join_all;
 use seawall::{BoxError, Error, MAX_VALUE_LEN, Origin, Seawall, Source};
 use tokio::time::{Instant, sleep};
 
@@ -46,11 +47,24 @@ async fn a_cancelled_first_caller_changes_nothing_for_the_rest() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_is_a_failed_load() {
-    let cache = Table::of(1, ms(0)).plain();
-    let panics = || async { if true { panic!("no luck") } else { Ok::<_, BoxError>(None) } };
-    assert!(matches!(cache.get_with(&0, panics).await, Err(Error::Load(_))));
+    let (table, wall) = (Table::of(1, ms(0)), Seawall::in_process());
+    let [first, second] = [(); 2].map(|()| table.cache(&wall).build().unwrap());
+    let panics = async || -> Result<Option<String>, BoxError> {
+        sleep(ms(100)).await;
+        panic!("no luck")
+    };
+    let began = Instant::now();
+    let (loading, (waiting, elsewhere)) = tokio::join!(first.get_with(&0, panics), async {
+        sleep(ms(10)).await;
+        tokio::join!(first.get(&0), second.get(&0))
+    });
+    for answer in [loading, waiting] {
+        assert_eq!(answer.unwrap_err().to_string(), "the load failed: the loader panicked");
+    }
+    assert!(matches!(elsewhere, Err(Error::LoadFailedElsewhere)));
+    assert_eq!((began.elapsed(), first.stats().failed_loads), (ms(100), 1));
     sleep(ms(100)).await;
-    assert_eq!(get(&cache, 0).await, some("row 0"));
+    assert_eq!(get(&first, 0).await, some("row 0"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,38 +142,52 @@ async fn a_value_over_the_limit_is_an_error_that_names_its_size() {
 }
 
 /// Key `n` loads by reading key `next(n)`, until there is none.
-fn chained(next: fn(u64) -> Option<u64>) -> Items {
-    let (itself, origin) = (Arc::new(OnceLock::<Items>::new()), Origin::builder("db"));
+fn chained(batched: bool, next: fn(u64) -> Option<u64>) -> Items {
+    let itself = Arc::new(OnceLock::<Items>::new());
     let inner = itself.clone();
-    let cache = Seawall::in_process().cache("chain").ttl(MINUTE);
-    let cache = cache.origin(&origin.max_concurrency(2).build().unwrap()).loader(move |id: u64| {
+    let load = move |id: u64| {
         let cache = inner.get().unwrap().clone();
         async move {
             sleep(ms(10)).await;
-            let Some(next) = next(id) else { return Ok(Some("end".to_owned())) };
-            Ok::<_, Error>(cache.get(&next).await?.map(|rest| format!("{id} {rest}")))
+            let Some(next) = next(id) else { return Ok((id, "end".to_owned())) };
+            Ok::<_, Error>((id, format!("{id} {}", cache.get(&next).await?.unwrap())))
         }
-    });
-    let cache = cache.build().unwrap();
-    itself.get_or_init(|| cache).clone()
+    };
+    let origin = Origin::builder("db").max_concurrency(2).build().unwrap();
+    let cache = Seawall::in_process().cache("chain").ttl(MINUTE).origin(&origin).max_batch(4);
+    let cache = match batched {
+        true => cache.batch_loader(move |ids| try_join_all(ids.into_iter().map(&load))),
+        false => cache.loader(move |id| load(id).map_ok(|(_, row)| Some(row))),
+    };
+    itself.get_or_init(|| cache.build().unwrap()).clone()
 }
 
 #[tokio::test(start_paused = true)]
 async fn nested_loads_work_when_the_cap_is_full() {
-    let cache = chained(|id| (id < 200).then_some(id + 100));
-    let answers = get_all(&cache, (0..20).chain(100..120)).await;
-    assert_eq!(**answers[3].as_ref().unwrap().as_ref().unwrap(), "3 103 end");
-    assert!(answers.iter().all(Result::is_ok));
+    // Also with keys that wait for others of the same batch.
+    let nexts = [|id| (id < 200).then_some(id + 100), |id| (id % 100 < 5).then_some(id + 1)];
+    for (next, third) in nexts.into_iter().zip(["3 103 end", "3 4 end"]) {
+        for batched in [false, true] {
+            let (cache, began) = (chained(batched, next), Instant::now());
+            let answers = get_all(&cache, (0..20).chain(100..120)).await;
+            let rows = Vec::from_iter(answers.into_iter().map(|answer| answer.unwrap().unwrap()));
+            assert_eq!(*rows[3], third);
+            assert!(began.elapsed() < ms(1000), "{:?}", began.elapsed());
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cycle_of_loaders_is_an_error_at_once() {
-    for ids in [vec![0], vec![0, 1, 2]] {
-        let (cache, began) = (chained(|id| Some((id + 1) % 3)), Instant::now());
-        for answer in get_all(&cache, ids).await {
-            assert!(answer.unwrap_err().to_string().contains("cycle"));
+    for batched in [false, true] {
+        for ids in [vec![0], vec![0, 1, 2]] {
+            let (cache, began) = (chained(batched, |id| Some((id + 1) % 3)), Instant::now());
+            for answer in get_all(&cache, ids).await {
+                let error = answer.unwrap_err().to_string();
+                assert!(error.contains("cycle"), "{error}");
+            }
+            assert!(began.elapsed() < ms(100), "{:?}", began.elapsed());
         }
-        assert!(began.elapsed() < ms(100));
     }
 }
 
@@ -168,18 +196,14 @@ async fn two_versions_side_by_side_stop_replacing_each_others_entries() {
     let (table, wall) = (Table::of(1, ms(1)), Seawall::in_process());
     let text = table.cache(&wall).build().unwrap();
     let number = wall.cache::<u64, u32>("item").ttl(MINUTE).local(false).build().unwrap();
-    let loads = Arc::new(std::sync::atomic::AtomicU32::new(0));
     for _ in 0..40 {
         assert_eq!(get(&text, 0).await, some("row 0"));
-        let loads = loads.clone();
-        let load = move || async move {
-            loads.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-            Ok::<_, BoxError>(Some(5))
-        };
+        let load = async || Ok::<_, BoxError>(Some(5));
         assert_eq!(number.get_with(&0, load).await.unwrap().as_deref(), Some(&5));
-        sleep(Duration::from_secs(1)).await;
+        sleep(ms(1000)).await;
     }
     assert_eq!(table.queries(), 2, "each replaces the other's entry once");
+    assert_eq!(number.stats().loads, 40, "with no local tier, it has nowhere to keep its own");
 }
 
 #[tokio::test(start_paused = true)]

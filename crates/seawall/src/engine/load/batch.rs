@@ -1,5 +1,7 @@
 //! Gathers concurrent misses of different keys into one call to the origin.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -102,9 +104,7 @@ impl<K: Clone + Send + 'static> Batcher<K> {
             let size = state.gathered.len().min(self.max_batch);
             if size > 0 {
                 let batch = state.gathered.drain(..size).collect();
-                state.running += 1;
-
-                tokio::spawn(self.clone().run(engine.clone(), batch, turn).in_current_span());
+                self.start(&mut state, &engine, vec![batch], Some(turn));
             }
         }
     }
@@ -148,15 +148,26 @@ impl<K: Clone + Send + 'static> Batcher<K> {
         }
     }
 
+    fn start(
+        self: &Arc<Self>,
+        state: &mut State<K>,
+        engine: &Arc<Engine>,
+        batches: Vec<Vec<Member<K>>>,
+        first_turn: Option<(Permit, Pass)>,
+    ) {
+        state.running += 1;
+        tokio::spawn(self.clone().run(engine.clone(), batches, first_turn).in_current_span());
+    }
+
     /// A batch that fails is split in halves, until the keys at fault stand alone.
+    /// They go one at a time, to spare an origin that may be failing.
     async fn run(
         self: Arc<Self>,
         engine: Arc<Engine>,
-        batch: Vec<Member<K>>,
-        turn: (Permit, Pass),
+        mut batches: Vec<Vec<Member<K>>>,
+        mut first_turn: Option<(Permit, Pass)>,
     ) {
-        let size = batch.len();
-        let (mut batches, mut first_turn) = (vec![batch], Some(turn));
+        let size: usize = batches.iter().map(Vec::len).sum();
         while let Some(mut batch) = batches.pop() {
             let turn = match first_turn.take() {
                 Some(turn) => Ok(turn),
@@ -173,7 +184,17 @@ impl<K: Clone + Send + 'static> Batcher<K> {
                 batch.iter().map(|member| member.errand.begin(&running.0)).collect();
             let keys = batch.iter().map(|member| member.key.clone()).collect();
             let only_key = (batch.len() == 1).then(|| batch[0].errand.flight.hash);
-            match engine.call(running, only_key, || (self.load)(keys)).await {
+            let loader = Arc::downgrade(&running.0);
+            let mut call = pin!(engine.call(running, only_key, || (self.load)(keys)));
+            let call = poll_fn(|context| {
+                let polled = call.as_mut().poll(context);
+                // The key that it waits for may be in a later half, so those go on without it.
+                if !batches.is_empty() && loader.upgrade().is_some_and(|it| it.is_waiting()) {
+                    self.start(&mut self.state.lock(), &engine, std::mem::take(&mut batches), None);
+                }
+                polled
+            });
+            match call.await {
                 Ok(results) => {
                     for (member, loaded) in batch.into_iter().zip(results.into_iter().zip(marks)) {
                         let _ = member.reply.send(Ok(loaded));
