@@ -78,7 +78,7 @@ pub(crate) struct Token {
     until: AtomicTime,
     watch: Option<Arc<Watch>>,
     value: u64,
-    _tag: Arc<Tag>,
+    pub tag: Arc<Tag>,
 }
 
 impl Token {
@@ -105,7 +105,7 @@ pub(crate) fn digest(tokens: &[Arc<Token>]) -> u64 {
 
 impl Tag {
     fn token(self: &Arc<Self>, value: u64, watch: Option<Arc<Watch>>, until: Time) -> Arc<Token> {
-        Arc::new(Token { until: AtomicTime::new(until), watch, value, _tag: self.clone() })
+        Arc::new(Token { until: AtomicTime::new(until), watch, value, tag: self.clone() })
     }
 
     /// The token, if it is trusted now and will stay in the store for `life`.

@@ -56,7 +56,7 @@ impl Basis {
     pub(super) fn size(&self) -> usize {
         const PER_TAG: usize = 400;
         // The first two are tokens for `clear`, which many copies share.
-        self.tokens.len().saturating_sub(2) * PER_TAG
+        self.tokens.iter().skip(2).map(|token| PER_TAG + token.tag.key.len()).sum()
     }
 }
 

@@ -38,6 +38,31 @@ async fn the_byte_limit_holds_and_popular_keys_survive_a_scan() {
     assert_eq!(cache.stats().local_hits, 29_800);
 }
 
+/// The memory still allocated after reading far more keys than the local tier holds.
+fn memory_held(local: bool, key_len: usize, tags: usize) -> i64 {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    let wall = runtime.block_on(async { small_wall() });
+    let cache = wall.cache("item").ttl(MINUTE).local(local);
+    let cache = cache.tags(move |key| (0..tags).map(|tag| format!("{tag}:{key}")).collect());
+    let cache = cache.loader(async |_: String| Ok::<_, BoxError>(Some(1u8))).build().unwrap();
+    let overfill = async {
+        for id in 0..(3 << 20) / (150 + key_len + tags * (400 + key_len)) {
+            cache.get(&format!("k{id:0key_len$}")).await.unwrap();
+        }
+    };
+    allocation_counter::measure(|| runtime.block_on(overfill)).bytes_current
+}
+
+#[test]
+fn the_byte_limit_holds_in_real_memory() {
+    for (key_len, tags) in [(8, 0), (1000, 0), (8, 1), (8, 4), (1000, 1)] {
+        let held = memory_held(true, key_len, tags) - memory_held(false, key_len, tags);
+        let share = held as f64 / f64::from(1 << 20);
+        assert!((0.5..1.1).contains(&share), "{share}, for keys of {key_len} with {tags} tags");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn absent_keys_cannot_push_values_out() {
     let wall = small_wall();
