@@ -46,6 +46,18 @@ async fn one_bad_key_fails_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_makes_the_batch_loader_panic_fails_alone() {
+    let table = Table::of(64, ms(5));
+    let cache = Seawall::in_process().cache("item").ttl(MINUTE).batch_loader(move |ids| {
+        assert!(!ids.contains(&17), "no luck");
+        table.clone().select(ids)
+    });
+    let mut answers = get_all(&cache.build().unwrap(), 0..64).await;
+    assert!(answers.remove(17).unwrap_err().to_string().contains("the loader panicked"));
+    assert!(answers.into_iter().all(|answer| answer.unwrap().is_some()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_key_that_comes_back_in_another_spelling_fails_and_is_not_cached_as_absent() {
     let caseless = async |names: Vec<String>| {
         let found = names.iter().map(|name| name.to_lowercase()).filter(|name| name != "nobody");

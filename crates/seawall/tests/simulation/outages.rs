@@ -1,8 +1,10 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use seawall::{BoxError, Error, Event, KeyState, Seawall};
+use seawall::{BoxError, Cache, Error, Event, KeyState, Seawall};
 use tokio::time::{Instant, sleep};
 
 use crate::ms;
@@ -372,10 +374,20 @@ async fn a_value_that_the_store_refuses_removes_the_old_one_and_is_still_shared(
     let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
     let cache = process.wall.cache::<u8, Vec<u8>>("blob").ttl(ms(1000)).stale_if_error(HOUR);
     let cache = cache.build_bytes().unwrap();
-    let load = |len| move || async move { Ok::<_, BoxError>(Some(vec![7; len])) };
+    let load = |len| {
+        async move || {
+            sleep(ms(100)).await;
+            Ok::<_, BoxError>(Some(vec![7; len]))
+        }
+    };
     cache.get_with(&0, load(1)).await.unwrap();
     sleep(ms(1000)).await;
-    let values = join_all((0..20).map(|_| cache.get_with(&0, load(2 << 20)))).await;
+    let read_after = async |wait| {
+        sleep(ms(wait)).await;
+        cache.get_with(&0, load(2 << 20)).await
+    };
+    // Before the load, during it, and while the store refuses its value.
+    let values = join_all((0..105).map(read_after)).await;
     assert!(values.into_iter().all(|value| value.unwrap().unwrap().len() == 2 << 20));
     assert_eq!(
         (cache.stats().loads, cache.explain(&0).await.unwrap().state),
@@ -436,20 +448,29 @@ async fn a_read_that_raced_a_push_is_not_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hot_copy_whose_fill_arrives_late_does_not_outlive_max_lag() {
-    let scenario = Scenario { local: false, spread: 2, ..Scenario::plain(Shape::REDIS) };
-    for stalls_after in 0..12 {
-        let (world, [filler, writer]) = fleet(scenario.clone()).await;
-        for process in [&filler, &writer] {
-            join_all((0..100).map(|_| process.read(0))).await;
-        }
-        spawn_read(&filler, 0);
-        sleep(ms(stalls_after)).await;
-        world.trouble(Between::process(filler.id), Trouble::Stall, ms(3000));
-        writer.write(0, true, Way::Key).await.unwrap();
-        sleep(ms(3010)).await;
-        for _ in 0..10 {
-            assert_eq!(writer.read(0).await.unwrap(), Some(1));
-        }
+    let shape = Shape { delay: 10, ..Shape::REDIS };
+    let scenario = Scenario { local: false, spread: 2, ..Scenario::plain(shape) };
+    let (world, [filler, writer]) = fleet(scenario).await;
+    for process in [&filler, &writer] {
+        join_all((0..100).map(|_| process.read(0))).await;
+    }
+    // For each copy, whether it has content, which is an entry's 13th byte.
+    let filled = || {
+        world.network.on_node(0, |node| {
+            let copies = node.keys().into_iter().filter(|key| key.starts_with("sw::copy"));
+            Vec::from_iter(copies.filter_map(|key| Some(node.read(&key)?.bytes[12] != 0)))
+        })
+    };
+    sleep(ms(2000)).await;
+    // The caller is answered just as the fill is sent.
+    filler.read(0).await.unwrap();
+    world.trouble(Between::process(filler.id), Trouble::Stall, ms(3000));
+    assert_eq!(filled(), [false], "the copy is reserved, and its fill is on the way");
+    writer.write(0, true, Way::Key).await.unwrap();
+    sleep(ms(3000)).await;
+    assert_eq!(filled(), [false; 0]);
+    for _ in 0..10 {
+        assert_eq!(writer.read(0).await.unwrap(), Some(1));
     }
 }
 
@@ -464,6 +485,78 @@ async fn a_row_inserted_during_the_filters_scan_is_in_every_filter() {
     for process in processes {
         let rejects = async |key| process.cache.explain(&key).await.unwrap().rejected_by_filter;
         assert_eq!((rejects(18).await, rejects(19).await), (false, true));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_inserted_during_a_rebuild_is_accepted_by_the_old_filter_and_the_new() {
+    for writer in 0..2 {
+        let scenario = Scenario { filter: true, keys: 20, ..Scenario::plain(Shape::REDIS) };
+        let (deleted, inserted, absent) = (0, 18, 19);
+        let world = World::new(scenario, |key| key < inserted);
+        let processes = [0, 1].map(|id| world.start(id));
+        let rejects = async |key| {
+            let states = join_all(processes.iter().map(|it| it.cache.explain(&key))).await;
+            Vec::from_iter(states.into_iter().map(|state| state.unwrap().rejected_by_filter))
+        };
+        let is_scanning = || world.network.state().nodes[0].keys().concat().contains("builder");
+        sleep(ms(3000)).await;
+        // Only the new filter rejects this row.
+        world.history().write(deleted, false);
+        world.network.on_node(0, |node| node.delete("sw::filter:row:0"));
+        while !is_scanning() {
+            sleep(ms(10)).await;
+        }
+        sleep(ms(100)).await;
+        assert_eq!(rejects(inserted).await, [true; 2]);
+        processes[writer].write(inserted, true, Way::Key).await.unwrap();
+        sleep(ms(20)).await;
+        assert!(is_scanning() && rejects(deleted).await == [false; 2]);
+        let began = Instant::now();
+        while began.elapsed() < ms(3000) {
+            assert_eq!(rejects(inserted).await, [false; 2]);
+            sleep(ms(1)).await;
+        }
+        assert_eq!([rejects(deleted).await, rejects(absent).await], [[true; 2]; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_versions_side_by_side_keep_their_own_copies_and_heed_each_others_invalidations() {
+    for mid_load in [false, true] {
+        let (_world, processes) = fleet::<2>(Scenario::plain(Shape::REDIS)).await;
+        let row = Arc::new(AtomicUsize::new(0));
+        let [old, new] = processes.map(|process| {
+            let (cache, row) = (process.wall.cache("item").ttl(HOUR), row.clone());
+            let load = move |_: u8| {
+                let value = row.load(SeqCst);
+                sleep(ms(100)).map(move |()| Ok::<_, BoxError>(Some(value)))
+            };
+            cache.version(&process.id.to_string()).loader(load).build().unwrap()
+        });
+        let get = async |cache: &Cache<u8, usize>| *cache.get(&0).await.unwrap().unwrap();
+        // Each replaces the other's entry once. From then on, `new` loads for itself.
+        for cache in [&old, &new, &old] {
+            get(cache).await;
+            sleep(ms(20)).await;
+        }
+        let write = async {
+            sleep(ms(50)).await;
+            row.store(1, SeqCst);
+            old.invalidate(&0).await.unwrap();
+            sleep(ms(20)).await;
+        };
+        if mid_load {
+            assert_eq!(tokio::join!(get(&new), write).0, 0);
+        } else {
+            for _ in 0..40 {
+                assert_eq!((get(&new).await, get(&old).await), (0, 0));
+                sleep(ms(1000)).await;
+            }
+            write.await;
+        }
+        assert_eq!((old.stats().loads, new.stats().loads), (2, 2));
+        assert_eq!((get(&new).await, get(&old).await), (1, 1));
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{Error, Event, MAX_VALUE_LEN, Seawall};
+use seawall::{Error, Event, MAX_VALUE_LEN, Origin, Seawall, Source};
 use seawall_testkit::{Cluster, Link, Redis, Sentinel, eventually};
 use tokio::time::sleep;
 
@@ -32,6 +32,31 @@ async fn a_dead_store_fails_no_read_and_is_used_again_when_it_returns() {
         })
         .await;
         assert_eq!(fleet.stampede(3, MOMENT).await, 1);
+    };
+    tokio::join!(check(Backend::redis().await), check(Backend::memcached(1).await));
+}
+
+#[tokio::test]
+async fn a_store_that_is_down_at_start_up_is_gone_around_under_the_cap_and_used_once_it_starts() {
+    let check = async |mut backend: Backend| {
+        backend.kill();
+        let origin = Origin::builder("db").max_concurrency(2).build().unwrap();
+        let options = |rows: Rows| rows.origin(&origin);
+        let fleet = Fleet::connect(&backend.url, Seawall::builder(), options).await;
+        let cache = &fleet.caches[0];
+        fleet.database.stalled.send_replace(true);
+        let reads = join_all((0..10).map(|id| async move { cache.read(&id).await }));
+        let (answers, ()) = tokio::join!(reads, async {
+            eventually("the other loads queue", async || origin.stats().queued == 8).await;
+            assert_eq!(fleet.database.loads(), 2);
+            fleet.database.stalled.send_replace(false);
+        });
+        assert!(answers.into_iter().all(|answer| answer.unwrap().source == Source::Origin));
+
+        backend.restart().await;
+        fleet.await_nodes_down(0).await;
+        assert_eq!(cache.read(&10).await.unwrap().source, Source::Origin);
+        assert_eq!(fleet.caches[1].read(&10).await.unwrap().source, Source::Store);
     };
     tokio::join!(check(Backend::redis().await), check(Backend::memcached(1).await));
 }

@@ -67,6 +67,13 @@ impl Fleet {
     }
 
     async fn start(url: &str, builder: SeawallBuilder, options: impl Fn(Rows) -> Rows) -> Self {
+        let fleet = Self::connect(url, builder, options).await;
+        fleet.await_nodes_down(0).await;
+        fleet
+    }
+
+    /// Doesn't wait for the store to answer.
+    async fn connect(url: &str, builder: SeawallBuilder, options: impl Fn(Rows) -> Rows) -> Self {
         let mut fleet = Self { walls: Vec::new(), caches: Vec::new(), database: Arc::default() };
         for _ in 0..PROCESSES {
             let wall = builder.clone().connect(url).await.unwrap();
@@ -76,7 +83,6 @@ impl Fleet {
             fleet.caches.push(options(rows).build_bytes().unwrap());
             fleet.walls.push(wall);
         }
-        fleet.await_nodes_down(0).await;
         fleet
     }
 

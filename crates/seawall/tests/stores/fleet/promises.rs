@@ -66,7 +66,8 @@ async fn a_holder_that_stops_is_replaced_and_fenced(backend: &Backend) {
                 resumed.recv().unwrap();
                 Ok::<_, Infallible>(Some(b"late".to_vec()))
             };
-            rows.build_bytes().unwrap().get_with(&1, load).await.unwrap();
+            let row = rows.build_bytes().unwrap().get_with(&1, load).await.unwrap();
+            assert_eq!(*row.unwrap(), b"late");
             wall.shutdown().await.unwrap();
         });
     });
