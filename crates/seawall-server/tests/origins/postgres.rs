@@ -1,3 +1,4 @@
+use seawall::Event;
 use seawall_testkit::{Certificates, Link, PgBouncer, Postgres, eventually};
 
 use crate::support::{ITEMS, Served, assert_has, config, item, refusal, serve};
@@ -152,6 +153,7 @@ async fn an_origin_that_is_down_at_start_up_is_checked_on_first_contact() {
         "key = 'gone:{id}'\ntable = 'gone'",
     ];
     let served = serve(&postgres.url(), &routes).await;
+    let mut events = served.wall.events();
     served.failure("item:1").await;
 
     postgres.restart().await;
@@ -159,6 +161,10 @@ async fn an_origin_that_is_down_at_start_up_is_checked_on_first_contact() {
     assert_eq!(served.get("item:1").await, item(1));
     assert_has(&served.failure("gone:1").await, &["\"gone\" does not exist"]);
     // This filter would have been refused, so it never rejects.
+    eventually("the filter is refused", async || {
+        matches!(events.try_recv(), Ok(Event::FilterFailed { cause, .. }) if cause.contains("trailing spaces"))
+    })
+    .await;
     assert_eq!(served.get("code:a ").await, r#"{"code":"a  "}"#);
     assert_eq!(served.route(1).cache.stats().filter_bytes, None);
 }
