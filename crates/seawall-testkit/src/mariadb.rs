@@ -1,7 +1,8 @@
-//! MariaDB, in a directory of its own.
+//! MariaDB or MySQL, in a directory of its own.
 
-use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
@@ -10,15 +11,53 @@ use tempfile::TempDir;
 use crate::setup::system_program;
 use crate::{Certificates, Daemon, Process, eventually, free_port, unprivileged};
 
+const MYSQL_VARIABLE: &str = "SEAWALL_TEST_MYSQL";
+
+/// What differs in starting the two servers.
+struct Flavour {
+    server: PathBuf,
+    installer: PathBuf,
+    install_flags: &'static [&'static str],
+    settings: &'static str,
+    without_tls: &'static str,
+}
+
+impl Flavour {
+    fn chosen() -> Self {
+        match env::var_os(MYSQL_VARIABLE).map(PathBuf::from) {
+            Some(mysqld) => Self {
+                server: mysqld.clone(),
+                installer: mysqld,
+                install_flags: &["--initialize-insecure"],
+                settings: "mysqlx = 0\nskip-log-bin",
+                without_tls: "tls-version = ''\n",
+            },
+            None => Self {
+                server: system_program("mariadbd"),
+                installer: "mariadb-install-db".into(),
+                install_flags: &["--skip-test-db", "--skip-name-resolve"],
+                settings: "debug-no-sync",
+                without_tls: "skip-ssl\n",
+            },
+        }
+    }
+}
+
 /// A server with the database `shop`. The user `app` may do anything, with the password
 /// [`MariaDb::PASSWORD`].
+///
+/// It is MySQL if `SEAWALL_TEST_MYSQL` names a `mysqld`.
 pub struct MariaDb {
     daemon: Daemon,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl MariaDb {
     pub const PASSWORD: &str = "sesame";
+
+    pub fn is_mysql() -> bool {
+        env::var_os(MYSQL_VARIABLE).is_some()
+    }
 
     pub async fn start() -> Self {
         Self::launch(None).await
@@ -32,6 +71,7 @@ impl MariaDb {
     async fn launch(certificates: Option<&Certificates>) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let (folder, path) = (directory.path(), directory.path().display());
+        let flavour = Flavour::chosen();
         let mut settings = format!(
             "[mysqld]
              datadir = {path}/data
@@ -46,32 +86,32 @@ impl MariaDb {
              innodb-buffer-pool-size = 32M
              innodb-flush-method = nosync
              innodb-use-native-aio = 0
-             debug-no-sync\n"
+             {}\n",
+            flavour.settings
         );
         if let Some(certificates) = certificates {
             fs::copy(&certificates.cert, folder.join("cert.pem")).unwrap();
             fs::copy(&certificates.key, folder.join("key.pem")).unwrap();
             settings += &format!("ssl-cert = {path}/cert.pem\nssl-key = {path}/key.pem\n");
         } else {
-            settings += "skip-ssl\n";
+            settings += flavour.without_tls;
         }
         fs::write(folder.join("my.cnf"), settings).unwrap();
         let accounts = format!(
-            "CREATE DATABASE IF NOT EXISTS shop;\nGRANT ALL ON *.* TO app IDENTIFIED BY '{}' \
-             WITH GRANT OPTION;\n",
+            "CREATE DATABASE IF NOT EXISTS shop CHARACTER SET utf8mb4;
+             CREATE USER IF NOT EXISTS app IDENTIFIED BY '{}';
+             GRANT ALL ON *.* TO app WITH GRANT OPTION;\n",
             Self::PASSWORD
         );
         fs::write(folder.join("accounts.sql"), accounts).unwrap();
-        let mut install = Command::new("mariadb-install-db");
-        install
-            .arg(format!("--defaults-file={path}/my.cnf"))
-            .args(["--skip-test-db", "--skip-name-resolve"]);
+        let mut install = Command::new(flavour.installer);
+        install.arg(format!("--defaults-file={path}/my.cnf")).args(flavour.install_flags);
         Process::spawn(unprivileged(&mut install, folder)).succeed().await;
 
-        let mut command = Command::new(system_program("mariadbd"));
+        let mut command = Command::new(flavour.server);
         command.arg(format!("--defaults-file={path}/my.cnf"));
         unprivileged(command.arg(format!("--init-file={path}/accounts.sql")), folder);
-        let server = Self { daemon: Daemon::start(command, port).await, _directory: directory };
+        let server = Self { daemon: Daemon::start(command, port).await, directory };
         server.await_ready().await;
         server
     }
@@ -82,6 +122,10 @@ impl MariaDb {
 
     pub fn url(&self) -> String {
         format!("mysql://app:{}@127.0.0.1:{}/shop", Self::PASSWORD, self.port())
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory.path().join("socket")
     }
 
     pub fn process(&mut self) -> &mut Process {

@@ -188,7 +188,8 @@ impl Database {
     pub async fn caseless_text(&self) -> &'static str {
         match self {
             Self::Sqlite(_) => "text COLLATE NOCASE",
-            Self::MariaDb(_) => "varchar(20) COLLATE utf8mb4_unicode_ci",
+            // The default of either server ignores case.
+            Self::MariaDb(_) => "varchar(20)",
             Self::Postgres(_) | Self::Pooled(..) => {
                 self.run("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)").await;
                 "text COLLATE caseless"
@@ -198,10 +199,10 @@ impl Database {
 
     /// A type of text that is equal only to itself.
     pub fn exact_text(&self) -> &'static str {
-        if matches!(self, Self::MariaDb(_)) {
-            "varchar(40) COLLATE utf8mb4_nopad_bin"
-        } else {
-            "varchar(40)"
+        match self {
+            Self::MariaDb(_) if MariaDb::is_mysql() => "varchar(40) COLLATE utf8mb4_0900_bin",
+            Self::MariaDb(_) => "varchar(40) COLLATE utf8mb4_nopad_bin",
+            _ => "varchar(40)",
         }
     }
 }

@@ -51,6 +51,14 @@ impl Driver {
             }
         })?;
         let mode = if written.ssl_opts().is_some() { Mode::Verify } else { remote.tls.mode };
+        // The driver would announce TLS on a socket, and then go on without it.
+        let mode = match (written.socket(), mode) {
+            (None, mode) => mode,
+            (Some(_), Mode::Prefer | Mode::Disable) => Mode::Disable,
+            (Some(_), Mode::NoVerify | Mode::Verify) => {
+                return Err("a `socket` has no TLS; remove `sslmode` and `tls_ca`".into());
+            }
+        };
         let authorities = remote.tls.authorities()?;
         let tls = SslOpts::default()
             .with_disable_built_in_roots(remote.tls.authority.is_some())
