@@ -12,8 +12,12 @@ pub(crate) enum Failure {
     /// The origin is there, but can't do the work now.
     #[error("{0}")]
     Busy(String),
-    /// It won't work until someone mends the config or the origin: a wrong password, a missing
-    /// table.
+    /// The origin lets no route in until someone mends it or the config: a wrong password, a
+    /// missing file.
+    #[error("{0}")]
+    Barred(String),
+    /// The origin works, and rejects this query: a missing table, or a key that it reads as a bad
+    /// expression.
     #[error("{0}")]
     Mistake(String),
     /// One key's own data is at fault.
@@ -33,7 +37,7 @@ impl Failure {
     pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
         let text = with_causes(error);
         if text.contains("invalid peer certificate") {
-            Self::Mistake(format!(
+            Self::Barred(format!(
                 "{text}; use the host name on the certificate, and name its authority in `tls_ca`"
             ))
         } else {
@@ -53,13 +57,19 @@ impl Failure {
             other => other,
         }
     }
+
+    /// What goes wrong in connecting stops every route.
+    pub(super) fn in_connecting(self, remedy: impl std::fmt::Display) -> Self {
+        if self.is_passing() { self } else { Self::Barred(format!("{self}; {remedy}")) }
+    }
 }
 
+/// The origin's routes share its breaker, so only what stops them all may count towards it.
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Data(_) | Failure::ImpossibleKey => Self::key(failure),
-            Failure::Unreachable(_) | Failure::Busy(_) | Failure::Mistake(_) => {
+            Failure::Mistake(_) | Failure::Data(_) | Failure::ImpossibleKey => Self::key(failure),
+            Failure::Unreachable(_) | Failure::Busy(_) | Failure::Barred(_) => {
                 Self::origin(failure)
             }
         }

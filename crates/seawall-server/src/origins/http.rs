@@ -124,7 +124,7 @@ fn absence(status: StatusCode) -> Result<Option<Vec<u8>>, Failure> {
     let answer = format!("the origin answered {status}");
     match status.as_u16() {
         404 | 410 => Ok(None),
-        401 | 407 => Err(Failure::Mistake(format!("{answer}; check its `headers`"))),
+        401 | 407 => Err(Failure::Barred(format!("{answer}; check its `headers`"))),
         408 | 429 | 500.. => Err(Failure::Busy(answer)),
         300..=399 => Err(Failure::Data(format!(
             "{answer}; redirects aren't followed, so name the final address"

@@ -15,6 +15,8 @@ mod without_a_pooler {
     on!([sqlite, postgres, mariadb] {
         composite_keys_views_and_many_rows_are_served,
         each_mistake_stops_start_up_with_its_line_and_remedy,
+        bad_keys_and_a_broken_route_leave_the_breaker_closed,
+        an_origin_that_no_longer_lets_us_in_opens_the_breaker,
     });
 }
 
@@ -217,4 +219,57 @@ async fn each_mistake_stops_start_up_with_its_line_and_remedy(database: Database
         assert_has(&message, &["shop.toml:2: origin.db.url", "check the user, password"]);
         assert!(!message.contains("hunter2"));
     }
+}
+
+async fn bad_keys_and_a_broken_route_leave_the_breaker_closed(database: Database) {
+    database.add_items().await;
+    database.run("CREATE TABLE moved (id integer)").await;
+    // The query takes the key as an expression, of which `a` is a good one.
+    let (query, bad) = match database {
+        Database::Sqlite(_) => {
+            database.run("CREATE VIRTUAL TABLE notes USING fts5(body)").await;
+            ("SELECT count(*) AS n FROM notes WHERE notes MATCH {q}", "a:b")
+        }
+        Database::MariaDb(_) => ("SELECT count(*) AS n FROM items WHERE name REGEXP {q}", "("),
+        _ => ("SELECT to_tsquery({q}) AS n", "a b"),
+    };
+    let search = format!("key = 'search:{{q:rest}}'\nquery = '{query}'");
+    let served = serve(&database.url(), &[&search]).await;
+    for number in 0..20 {
+        served.failure(&format!("search:{bad}{number}")).await;
+    }
+    assert_has(&served.get("search:a").await, &[r#"{"n":"#]);
+
+    let served = serve(&database.url(), &[ITEMS, "key = 'moved:{id:int}'\ntable = 'moved'"]).await;
+    database.run("DROP TABLE moved").await;
+    for id in 0..20 {
+        assert_has(&served.failure(&format!("moved:{id}")).await, &["moved"]);
+    }
+    assert_eq!(served.get("item:1").await, item(1));
+}
+
+async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Database) {
+    database.add_items().await;
+    let served = serve(&database.url(), &[ITEMS]).await;
+    match &database {
+        Database::Sqlite(sqlite) => std::fs::remove_file(&sqlite.path).unwrap(),
+        Database::Postgres(postgres) | Database::Pooled(_, postgres) => {
+            postgres
+                .run(
+                    "ALTER USER CURRENT_USER PASSWORD 'changed';
+                     SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'seawall'",
+                )
+                .await;
+        }
+        Database::MariaDb(mariadb) => {
+            let others = "SELECT concat('KILL ', id, ';') FROM information_schema.processlist
+                WHERE user = 'app' AND command = 'Sleep'";
+            let kills = mariadb.run(others).await.concat();
+            mariadb.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {kills}")).await;
+        }
+    }
+    for id in 0..8 {
+        served.failure(&format!("item:{id}")).await;
+    }
+    assert_has(&served.failure("item:8").await, &["breaker is open"]);
 }

@@ -93,13 +93,13 @@ impl Driver {
         let connection = connected.map_err(|error| {
             lacks_tls.store(false, Ordering::Relaxed);
             match error {
-                Error::Driver(DriverError::NoClientSslFlagFromServer) => Failure::Mistake(
+                Error::Driver(DriverError::NoClientSslFlagFromServer) => Failure::Barred(
                     "the server does not support TLS; \
                          turn TLS on there, or remove `sslmode` and `tls_ca`"
                         .into(),
                 ),
                 Error::Server(_) => Failure::from(error)
-                    .with_remedy("check the user, password and database in the URL"),
+                    .in_connecting("check the user, password and database in the URL"),
                 _ => error.into(),
             }
         })?;
@@ -242,12 +242,18 @@ impl From<Error> for Failure {
             (1040 | 1053 | 1203 | 1226 | 1927 | 4031, _) | (_, "08") => {
                 Self::Unreachable(error.message)
             }
+            // Out of disk, memory, threads or statements, or damaged. Codes below 1000 are the
+            // system's.
+            (..1000 | 1016 | 1021 | 1024 | 1026 | 1030 | 1037 | 1041 | 1114 | 1135, _)
+            | (1194 | 1195 | 1461, _)
+            // Waited for a lock, ran out of time, or met a change of the table.
+            | (1205 | 1206 | 1412 | 1615 | 3024, _)
+            | (_, "40" | "70")
+            // Our host is blocked, the server is offline, or a proxy can't reach it.
+            | (1129 | 3032 | 2000..3000 | 9000..10000, _) => Self::Busy(error.message),
             (1267 | 1270 | 1271, _) | (_, "21" | "22" | "23" | "45") => Self::Data(error.message),
-            // A host that isn't allowed in, a broken view, TLS required.
-            (1130 | 1356 | 3159, _) | (_, "0A" | "25" | "28" | "3D" | "42") => {
-                Self::Mistake(error.message)
-            }
-            _ => Self::Busy(error.message),
+            // Most errors share the state HY000, among them those of functions given a bad key.
+            _ => Self::Mistake(error.message),
         }
     }
 }

@@ -182,9 +182,9 @@ fn connect_failure(error: &tokio_postgres::Error) -> Failure {
     let is_refusal =
         error.code().is_some_and(|code| matches!(&code.code()[..2], "28" | "3D" | "42"));
     if is_refusal || refusals.iter().any(|words| text.contains(words)) {
-        Failure::Mistake(format!("{text}; check the user, password and database in the URL"))
+        Failure::Barred(format!("{text}; check the user, password and database in the URL"))
     } else if text.contains("does not support TLS") {
-        Failure::Mistake(format!("{text}; turn TLS on there, or remove `sslmode` and `tls_ca`"))
+        Failure::Barred(format!("{text}; turn TLS on there, or remove `sslmode` and `tls_ca`"))
     } else if error.as_db_error().is_some() {
         Failure::Unreachable(text)
     } else {
@@ -203,6 +203,8 @@ fn failure(error: &tokio_postgres::Error) -> Failure {
         "21" | "22" | "23" | "2F" | "38" | "39" | "54" | "P0" => Failure::Data(text),
         "08" => Failure::Unreachable(text),
         "25" if *error.code() != SqlState::READ_ONLY_SQL_TRANSACTION => Failure::Busy(text),
+        // An unfilled materialized view, and the code that extensions give for any bad input.
+        "55" | "XX" if matches!(error.code().code(), "55000" | "XX000") => Failure::Mistake(text),
         "40" | "53" | "55" | "57" | "58" | "XX" => Failure::Busy(text),
         _ => Failure::Mistake(text),
     }

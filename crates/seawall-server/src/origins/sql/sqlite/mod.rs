@@ -57,7 +57,7 @@ struct File {
 impl Connection {
     fn open(path: PathBuf) -> Result<Self, Failure> {
         let identity = path.metadata().map(identity).map_err(|error| {
-            Failure::Mistake(format!(
+            Failure::Barred(format!(
                 "can't open {} ({error}); correct the path after sqlite://",
                 path.display()
             ))
@@ -66,7 +66,7 @@ impl Connection {
         let opened = rusqlite::Connection::open_with_flags(&path, flags)
             .and_then(|sqlite| sqlite.execute_batch(READ_SCHEMA).map(|()| sqlite));
         let remedy = format!("check that {} is a SQLite database that may be read", path.display());
-        let mut sqlite = opened.map_err(|error| Failure::from(error).with_remedy(remedy))?;
+        let mut sqlite = opened.map_err(|error| Failure::from(error).in_connecting(remedy))?;
         let dropped = Arc::<AtomicBool>::default();
         let stop = dropped.clone();
         sqlite.progress_handler(STEPS_BETWEEN_LOOKS, Some(move || stop.load(Ordering::Relaxed)))?;
@@ -194,8 +194,8 @@ impl From<rusqlite::Error> for Failure {
                 | ErrorCode::CannotOpen
                 | ErrorCode::ReadOnly
                 | ErrorCode::PermissionDenied,
-            )
-            | None => Self::Mistake(text),
+            ) => Self::Barred(text),
+            None => Self::Mistake(text),
             Some(_) => Self::Busy(text),
         }
     }
