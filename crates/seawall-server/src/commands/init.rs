@@ -121,6 +121,7 @@ fn route(
             .ok_or("its primary key can't be read")?;
         let kind = match column.class {
             Class::Integer { .. } => ":int",
+            Class::Decimal => ":decimal",
             Class::Uuid => ":uuid",
             Class::Text(Collation::AsciiCaseless | Collation::Caseless) => ":lower",
             Class::Bytes => return Err("its primary key holds bytes, which takes a `query`".into()),
@@ -130,7 +131,7 @@ fn route(
                 );
             }
             Class::Text(_) | Class::Other if table.key.last() == Some(part) => ":rest",
-            Class::Text(_) | Class::Other | Class::Decimal => "",
+            Class::Text(_) | Class::Other => "",
         };
         key += &format!(":{{{part}{kind}}}");
     }

@@ -18,9 +18,12 @@ pub enum Kind {
     Text,
     /// A whole number, spelled without `+` or leading zeros.
     Int,
+    /// A number that may have a fraction, spelled as `Int` is and without trailing zeros.
+    Decimal,
     /// A UUID, spelled in lower case with hyphens.
     Uuid,
-    /// Any text without `:`, spelled in lower case.
+    /// Any text without `:`, spelled with A to Z in lower case. Databases disagree on the case of
+    /// other letters, so changing one could lose the row.
     Lower,
     /// Any text.
     Rest,
@@ -35,15 +38,24 @@ impl Kind {
         match self {
             Self::Int => {
                 let digits = value.strip_prefix(['+', '-']).unwrap_or(value);
-                if !(1..=MAX_DIGITS).contains(&digits.len())
-                    || !digits.bytes().all(|byte| byte.is_ascii_digit())
-                {
+                if !are_digits(digits) {
                     None
                 } else if value == "0" || !(value.starts_with('+') || digits.starts_with('0')) {
                     Some(value.into())
                 } else {
                     Some(value.parse::<i128>().ok()?.to_string().into())
                 }
+            }
+            Self::Decimal => {
+                let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
+                let (whole, fraction) =
+                    (Self::Int.canonical(whole)?, fraction.trim_end_matches('0'));
+                if fraction.is_empty() {
+                    return Some(respelled(&whole));
+                }
+                // As a whole number, -0 has lost its sign.
+                let sign = if whole == "0" && value.starts_with('-') { "-" } else { "" };
+                are_digits(fraction).then(|| respelled(&format!("{sign}{whole}.{fraction}")))
             }
             Self::Uuid if matches!(value.len(), Simple::LENGTH | Hyphenated::LENGTH) => {
                 Some(respelled(
@@ -55,10 +67,8 @@ impl Kind {
             }
             Self::Uuid => None,
             Self::Text | Self::Lower if value.contains(':') => None,
-            Self::Lower
-                if value.chars().any(|character| character.to_lowercase().ne([character])) =>
-            {
-                Some(value.to_lowercase().into())
+            Self::Lower if value.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+                Some(value.to_ascii_lowercase().into())
             }
             Self::Text | Self::Lower | Self::Rest => Some(value.into()),
         }
@@ -68,10 +78,15 @@ impl Kind {
     pub(super) fn may_hold(self, character: char) -> bool {
         match self {
             Self::Int => character.is_ascii_digit() || matches!(character, '+' | '-'),
+            Self::Decimal => character == '.' || Self::Int.may_hold(character),
             Self::Uuid => character.is_ascii_hexdigit() || character == '-',
             Self::Text | Self::Lower | Self::Rest => true,
         }
     }
+}
+
+fn are_digits(text: &str) -> bool {
+    (1..=MAX_DIGITS).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl FromStr for Kind {
@@ -80,12 +95,13 @@ impl FromStr for Kind {
     fn from_str(name: &str) -> Result<Self, TemplateError> {
         match name {
             "int" => Ok(Self::Int),
+            "decimal" => Ok(Self::Decimal),
             "uuid" => Ok(Self::Uuid),
             "lower" => Ok(Self::Lower),
             "rest" => Ok(Self::Rest),
             _ => Err(TemplateError(format!(
-                "`{name}` is not a type; use `int`, `uuid`, `lower` or `rest`, or leave it \
-                 out for text"
+                "`{name}` is not a type; use `int`, `decimal`, `uuid`, `lower` or `rest`, or \
+                 leave it out for text"
             ))),
         }
     }

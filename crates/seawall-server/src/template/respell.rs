@@ -32,6 +32,7 @@ fn with_types(pattern: &Pattern, key: &Template) -> Option<String> {
         match kinds[position] {
             Kind::Text => format!("{{{number}}}"),
             Kind::Int => format!("{{{number}:int}}"),
+            Kind::Decimal => format!("{{{number}:decimal}}"),
             Kind::Uuid => format!("{{{number}:uuid}}"),
             Kind::Lower => format!("{{{number}:lower}}"),
             Kind::Rest => format!("{{{number}:rest}}"),

@@ -109,7 +109,34 @@ async fn check_and_warm_scan_no_table_for_a_filter() {
     assert_has(&run(seawall("check").arg(strict)).await.unwrap_err(), &["r19.filter", "strict"]);
 }
 
-on!([sqlite, postgres, mariadb] { init_writes_a_config_that_serves_as_it_is });
+on!([sqlite, postgres, mariadb] {
+    init_writes_a_config_that_serves_as_it_is,
+    init_gives_keys_that_find_each_row_as_it_is_spelled,
+});
+
+async fn init_gives_keys_that_find_each_row_as_it_is_spelled(database: Database) {
+    let text = match database {
+        Database::Postgres(_) => {
+            database.run("CREATE EXTENSION citext").await;
+            "citext"
+        }
+        _ => database.caseless_text().await,
+    };
+    database
+        .run(&format!(
+            "CREATE TABLE names (name {text} PRIMARY KEY);
+             INSERT INTO names VALUES ('Émile'), ('İpek'), ('ΟΔΟΣ');
+             CREATE TABLE sizes (size decimal(5, 2) PRIMARY KEY); INSERT INTO sizes VALUES (19.90)"
+        ))
+        .await;
+    let text = run(seawall("init").arg(database.url())).await.unwrap();
+    let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
+    for name in ["Émile", "İpek", "ΟΔΟΣ"] {
+        assert_eq!(served.get(&format!("names:{name}")).await, format!(r#"{{"name":"{name}"}}"#));
+    }
+    assert_has(&served.get("sizes:19.90").await, &["19.9"]);
+    assert_has(&text, &["{name:lower}", "{size:decimal}"]);
+}
 
 async fn init_writes_a_config_that_serves_as_it_is(database: Database) {
     let tables = r#"

@@ -17,6 +17,7 @@ mod without_a_pooler {
         each_mistake_stops_start_up_with_its_line_and_remedy,
         bad_keys_and_a_broken_route_leave_the_breaker_closed,
         an_origin_that_no_longer_lets_us_in_opens_the_breaker,
+        a_decimal_has_one_spelling,
     });
 }
 
@@ -272,4 +273,30 @@ async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Databas
         served.failure(&format!("item:{id}")).await;
     }
     assert_has(&served.failure("item:8").await, &["breaker is open"]);
+}
+
+async fn a_decimal_has_one_spelling(database: Database) {
+    database
+        .run(
+            "CREATE TABLE sizes (d decimal(5, 2), n integer);
+             INSERT INTO sizes VALUES (40, 1), (-0.5, 1), (0, 1), (19.9, 1)",
+        )
+        .await;
+    let route = |key| format!("key = '{key}'\ntable = 'sizes'\ncolumns = ['n']");
+    let found = r#"{"n":1}"#;
+    let (shortest, others) =
+        (["40", "-0.5", "0", "19.9"], ["40.", "40.0", "40.00", "-0.50", "-0.0", "19.90"]);
+
+    let plain = serve(&database.url(), &[&route("d:{d}")]).await;
+    for (spellings, answer) in [(&shortest[..], found), (&others, "absent")] {
+        for spelling in spellings {
+            assert_eq!(plain.get(&format!("d:{spelling}")).await, answer, "{spelling}");
+        }
+    }
+
+    let typed = serve(&database.url(), &[&route("d:{d:decimal}")]).await;
+    for spelling in shortest.iter().chain(&others) {
+        assert_eq!(typed.get(&format!("d:{spelling}")).await, found, "{spelling}");
+    }
+    assert_eq!(typed.route(0).cache.stats().loads, 4);
 }

@@ -170,3 +170,11 @@ async fn tls_is_used_and_checked_as_the_url_says() {
         );
     }
 }
+
+#[tokio::test]
+async fn lower_is_refused_where_a_capital_i_is_another_letter() {
+    let mariadb = MariaDb::start().await;
+    mariadb.run("CREATE TABLE towns (name varchar(9) COLLATE utf8mb4_turkish_ci)").await;
+    let lower = config(&mariadb.url(), &["key = 'town:{name:lower}'\ntable = 'towns'"]);
+    assert_has(&refusal(&lower).await, &["route.r0.key", "write `{name}`"]);
+}

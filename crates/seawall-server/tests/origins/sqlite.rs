@@ -71,11 +71,12 @@ async fn rows_without_end_are_cut_off_at_the_largest_value() {
 #[tokio::test]
 async fn a_lower_case_key_may_filter_a_nocase_column() {
     let sqlite = Sqlite::new(
-        "CREATE TABLE users (name text COLLATE NOCASE); INSERT INTO users VALUES ('Alice')",
+        "CREATE TABLE users (name text COLLATE NOCASE); INSERT INTO users VALUES ('Alice'), ('Émile')",
     );
     let served =
         serve(&sqlite.url(), &["key = 'user:{name:lower}'\ntable = 'users'\nfilter = true"]).await;
     served.await_filter(0).await;
     assert!(!served.route(0).cache.explain("user:alice").await.unwrap().rejected_by_filter);
     assert_eq!(served.get("user:ALICE").await, r#"{"name":"Alice"}"#);
+    assert_eq!(served.get("user:ÉMILE").await, r#"{"name":"Émile"}"#);
 }

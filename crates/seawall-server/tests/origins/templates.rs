@@ -20,7 +20,10 @@ fn each_type_has_one_spelling() {
             uuid,
             &["k:A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "k:a0eebc999c0b4ef8bb6d6bb9bd380a11"],
         ),
-        ("k:{a:lower}", "k:émile", &["k:ÉMILE", "k:Émile"]),
+        ("k:{a:lower}", "k:Émile", &["k:ÉMILE", "k:ÉmilE"]),
+        ("k:{a:decimal}", "k:40", &["k:40.", "k:40.00", "k:+040.0"]),
+        ("k:{a:decimal}", "k:-0.05", &["k:-0.050", "k:-00.05"]),
+        ("k:{a:decimal}", "k:0", &["k:-0.0", "k:0.00"]),
         ("p/{a:int}.html:{b:rest}", "p/1.html:X:0", &["p/01.html:X:0"]),
     ];
     for (text, one, others) in spellings {
@@ -31,6 +34,9 @@ fn each_type_has_one_spelling() {
     }
     for key in ["k:", "k:4 2", "k:42 ", "k:4.0", "k:1e3", "k:--1", "k:-", "k:٤٢", "k:0x10"] {
         assert_eq!(template("k:{a:int}").matches(key), Match::WrongType, "{key}");
+    }
+    for key in ["k:", "k:.", "k:.5", "k:1.2.3", "k:1.-2", "k:1e3", "k:1.é"] {
+        assert_eq!(template("k:{a:decimal}").matches(key), Match::WrongType, "{key}");
     }
 }
 
@@ -68,7 +74,7 @@ fn templates_that_no_key_shares_may_stand_together() {
 }
 
 fn templates() -> impl Strategy<Value = Template> {
-    let segment = "[a1]{0,2}|[a1]?\\{#(:int|:lower|:uuid|:rest)?\\}[a1]?";
+    let segment = "[a1]{0,2}|[a1]?\\{#(:int|:decimal|:lower|:uuid|:rest)?\\}[a1]?";
     prop::collection::vec(segment, 1..4).prop_filter_map("not a template", |segments| {
         let named: Vec<_> = segments
             .iter()

@@ -38,6 +38,8 @@ pub(crate) enum Collation {
     AsciiCaseless,
     /// Those that differ in case, and perhaps in accents or trailing spaces.
     Caseless,
+    /// As `Caseless`, but `I` is not the capital of `i`.
+    Turkish,
     /// Those that differ in trailing spaces, or in some other way.
     Loose,
 }
@@ -70,11 +72,7 @@ impl Column {
             Class::Integer { unsigned: false } => {
                 is(Kind::Int, value) && value.parse::<i64>().is_ok()
             }
-            Class::Decimal => {
-                let (whole, fraction) = value.split_once('.').unwrap_or((value, "0"));
-                (is(Kind::Int, whole) || value.starts_with("-0."))
-                    && fraction.bytes().all(|byte| byte.is_ascii_digit())
-            }
+            Class::Decimal => is(Kind::Decimal, value),
             Class::Uuid => is(Kind::Uuid, value),
             Class::Text(_) | Class::Untyped(_) | Class::Bytes | Class::Other => {
                 !value.contains('\0')
@@ -95,9 +93,16 @@ impl Column {
             (Class::Integer { .. } | Class::Decimal, Kind::Uuid) => {
                 Err(format!("the column `{name}` holds numbers; write `{{{name}:int}}`"))
             }
-            (Class::Uuid, Kind::Int) => {
+            (Class::Uuid, Kind::Int | Kind::Decimal) => {
                 Err(format!("the column `{name}` holds UUIDs; write `{{{name}:uuid}}`"))
             }
+            (Class::Untyped(_), Kind::Decimal) => Err(format!(
+                "the column `{name}` has no type; use a `query` that casts `{{{name}}}`"
+            )),
+            (Class::Text(Collation::Turkish), Kind::Lower) => Err(format!(
+                "the column `{name}` tells `I` from `i`, so `lower` would miss rows; \
+                 write `{{{name}}}`"
+            )),
             (Class::Bytes, _) => Err(format!(
                 "the column `{name}` holds bytes, and a key is text; \
                  use a `query` that converts `{{{name}}}`"
@@ -119,7 +124,7 @@ impl Column {
                 Class::Text(Collation::AsciiCaseless) | Class::Untyped(Collation::AsciiCaseless),
                 kind,
             ) => match kind {
-                Kind::Int | Kind::Uuid | Kind::Lower => return Ok(()),
+                Kind::Int | Kind::Decimal | Kind::Uuid | Kind::Lower => return Ok(()),
                 Kind::Text | Kind::Rest => ("ignores case", format!("write `{{{name}:lower}}`")),
             },
             (Class::Integer { .. } | Class::Decimal, _) => {

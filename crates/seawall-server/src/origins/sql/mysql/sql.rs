@@ -95,9 +95,11 @@ pub(in crate::origins::sql) async fn describe(
 fn classify(collation: &str) -> Collation {
     if collation.ends_with("_nopad_bin") || collation.ends_with("_0900_bin") {
         Collation::Exact
-    } else if collation.ends_with("_ci") {
-        Collation::Caseless
-    } else {
+    } else if !collation.ends_with("_ci") {
         Collation::Loose
+    } else if collation.contains("_turkish_") || collation.contains("_tr_") {
+        Collation::Turkish
+    } else {
+        Collation::Caseless
     }
 }
