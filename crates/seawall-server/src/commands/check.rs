@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
-use seawall::Status;
+use seawall::{Seawall, Status};
 
 use crate::config::{Config, Lookup, StoreSettings};
 use crate::routes::Routes;
@@ -37,13 +38,17 @@ pub async fn run(path: &Path) -> Result<()> {
 async fn check_store(settings: &StoreSettings) -> Result<String> {
     let wall = settings.connect().await?;
     let Status { store, max_lag, takeover, .. } = wall.status();
-    let _ = wall.shutdown().await;
     if store.nodes_up < store.nodes.max(1) {
         let (up, nodes) = (store.nodes_up, store.nodes.max(1));
         let problem =
             format!("{up} of its {nodes} nodes answer; check its address, and that it is running");
         return Err(settings.place.error("store", problem).into());
     }
+    try_a_key(&wall).await.map_err(|error| {
+        settings.place.error("store", format!("a key of the namespace can't be used: {error}"))
+    })?;
+    let _ = wall.shutdown().await;
+
     let takeover = &*format!("within {takeover:?}");
     let (woken, takeover, lag) = match (&settings.store, store.pushes) {
         (None, _) => ("at once", "none, as no other process shares this store", "none".to_owned()),
@@ -57,4 +62,13 @@ async fn check_store(settings: &StoreSettings) -> Result<String> {
         format!("lag of an invalidation: {lag}"),
     ];
     Ok(lines.join("\n      "))
+}
+
+/// Connecting touches no key, so it doesn't show what an ACL forbids. This reads and deletes a key
+/// that nobody has. Only the cache's own token is left, until it expires.
+async fn try_a_key(wall: &Seawall) -> Result<()> {
+    let cache = wall.cache::<u64, Vec<u8>>("seawall-check").ttl(Duration::from_secs(1));
+    let (cache, key) = (cache.build_bytes()?, fastrand::u64(..));
+    cache.explain(&key).await?;
+    Ok(cache.invalidate(&key).await?)
 }

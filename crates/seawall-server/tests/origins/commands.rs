@@ -109,6 +109,29 @@ async fn check_and_warm_scan_no_table_for_a_filter() {
     assert_has(&run(seawall("check").arg(strict)).await.unwrap_err(), &["r19.filter", "strict"]);
 }
 
+#[tokio::test]
+async fn check_reads_and_deletes_a_key_of_the_namespace() {
+    let (folder, redis) = (tempfile::tempdir().unwrap(), Redis::start().await);
+    let check = async |rights: &[&str]| {
+        let user = ["ACL", "SETUSER", "app", "reset", "on", ">sesame", "+@all"];
+        redis.run(&[&user, rights].concat()).await;
+        let store = redis.url().replace("://", "://app:sesame@");
+        let text =
+            format!("store = '{store}'\nnamespace = 'shop'\n[route.own]\nkey = 'own'\nttl = '1h'");
+        run(seawall("check").arg(save(folder.path(), "shop.toml", text))).await
+    };
+    for rights in [&["~sw:*"][..], &["~shop:*", "-del"]] {
+        let message = check(rights).await.unwrap_err();
+        assert_has(&message, &["shop.toml:1: store", "namespace", "permission"]);
+        assert!(!message.contains("ok  store") && !message.contains("sesame"), "{message}");
+    }
+    assert_has(&check(&["~shop:*"]).await.unwrap(), &["ok  store"]);
+    for key in redis.query::<Vec<String>>(&["KEYS", "*"]).await {
+        assert_has(&key, &["seawall-check"]);
+        assert!(redis.query::<i64>(&["PTTL", &key]).await > 0, "{key} stays for ever");
+    }
+}
+
 on!([sqlite, postgres, mariadb] {
     init_writes_a_config_that_serves_as_it_is,
     init_gives_keys_that_find_each_row_as_it_is_spelled,
