@@ -224,7 +224,7 @@ pub(crate) struct Keyspace {
 }
 
 fn split(key: &str) -> (&str, Spelling<'_>) {
-    let (head, rest) = key.split_once(':').unwrap_or((key, ""));
+    let (head, rest) = key.split_once([':']).unwrap_or((key, ""));
     (head, Spelling::of(rest))
 }
 

@@ -20,6 +20,8 @@ struct Node {
     closed: Vec<usize>,
     /// The templates whose `rest` begins here.
     open: Vec<usize>,
+    /// The templates that lead through here.
+    beyond: Vec<usize>,
 }
 
 impl Index {
@@ -28,12 +30,13 @@ impl Index {
         let mut index = Self { templates: Vec::new(), nodes: vec![Node::default()] };
         for (position, template) in templates.iter().enumerate() {
             let mut node = 0;
+            index.nodes[node].beyond.push(position);
             for (depth, segment) in template.segments.iter().enumerate() {
                 for byte in (depth > 0).then_some(b':').into_iter().chain(segment.prefix.bytes()) {
-                    node = index.child(node, Some(byte));
+                    node = index.child(node, Some(byte), position);
                 }
                 if segment.kind().is_some_and(|kind| kind != Kind::Rest) {
-                    node = index.child(node, None);
+                    node = index.child(node, None, position);
                 }
             }
             let node = &mut index.nodes[node];
@@ -80,6 +83,9 @@ impl Index {
     fn search(&self, node: usize, mut rest: &[u8], accept: &mut impl FnMut(usize) -> bool) -> bool {
         let mut node = &self.nodes[node];
         loop {
+            if let [only] = node.beyond[..] {
+                return accept(only);
+            }
             if node.open.iter().any(|position| accept(*position)) {
                 return true;
             }
@@ -97,8 +103,8 @@ impl Index {
         }
     }
 
-    /// The node after `byte`, or after a placeholder, made if it is new.
-    fn child(&mut self, parent: usize, byte: Option<u8>) -> usize {
+    /// The node after `byte`, or after a placeholder, on a template's way. It is made if it is new.
+    fn child(&mut self, parent: usize, byte: Option<u8>, template: usize) -> usize {
         let new = self.nodes.len();
         let parent = &mut self.nodes[parent];
         let child = match byte {
@@ -111,6 +117,7 @@ impl Index {
         if child == new {
             self.nodes.push(Node::default());
         }
+        self.nodes[child].beyond.push(template);
         child
     }
 }

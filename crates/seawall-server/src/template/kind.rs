@@ -66,7 +66,7 @@ impl Kind {
                 ))
             }
             Self::Uuid => None,
-            Self::Text | Self::Lower if value.contains(':') => None,
+            Self::Text | Self::Lower if value.contains([':']) => None,
             Self::Lower if value.bytes().any(|byte| byte.is_ascii_uppercase()) => {
                 Some(value.to_ascii_lowercase().into())
             }
