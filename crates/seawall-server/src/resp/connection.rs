@@ -37,7 +37,7 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service:
 
 /// Tells a client that the server is full.
 pub(crate) async fn refuse<S: AsyncRead + AsyncWrite + Unpin>(mut stream: S) {
-    if stream.write_all(b"-ERR max number of clients reached\r\n").await.is_ok() {
+    if stream.write_all(b"-UNAVAILABLE max number of clients reached\r\n").await.is_ok() {
         close(&mut stream).await;
     }
 }
@@ -108,7 +108,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 continue;
             }
             if self.state != State::Open && self.starved {
-                self.session.leases.close();
+                self.session.leases.release_all();
                 if self.pipeline.is_empty() && !self.unflushed {
                     return Poll::Ready(());
                 }
@@ -128,7 +128,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return false;
         }
         if self.stop.has_fired(cx) {
-            self.state = State::Ending;
+            self.end();
         }
         // The parser bounds a request that is still arriving.
         if !self.starved && self.input.len() >= READ_AHEAD.min(self.session.limits().request_len) {
@@ -140,7 +140,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             Poll::Pending => return self.state != State::Open,
             Poll::Ready(Ok(1..)) => (self.starved, self.stall_deadline) = (false, None),
             // A reset, too, leaves requests that the client did send.
-            Poll::Ready(Ok(0) | Err(_)) => self.state = State::Ending,
+            Poll::Ready(Ok(0) | Err(_)) => self.end(),
         }
         true
     }
@@ -239,7 +239,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let deadline = self.stall_deadline.get_or_insert_with(|| Box::pin(sleep(STALL_DEADLINE)));
         let has_passed = deadline.as_mut().poll(cx).is_ready();
         if has_passed {
-            self.state = State::Ending;
+            self.end();
             self.break_off();
         }
         has_passed
@@ -254,6 +254,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     fn abandon_input(&mut self) {
         (self.input, self.group, self.parser) = Default::default();
-        (self.state, self.starved) = (State::Ending, true);
+        self.starved = true;
+        self.end();
+    }
+
+    fn end(&mut self) {
+        self.state = State::Ending;
+        self.session.leases.refuse_more(if self.session.service.stop.has_fired() {
+            "the server is stopping"
+        } else {
+            "the connection is closing, so it can't hold a lease"
+        });
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::budget::{GaveWay, Share};
 use super::command::Outcome;
-use super::errors::failure;
+use super::errors::{coded, failure};
 use super::order::{Access, Claim};
 use super::pipeline::{Answer, Job, Pipeline};
 use super::reply::Reply;
@@ -29,7 +29,8 @@ struct Held {
     by_token: HashMap<LeaseToken, Lease>,
     /// Leases that ended elsewhere, or timed out, are swept when this many are held.
     sweep_at: usize,
-    closed: bool,
+    /// Why no more are kept, once the connection has begun to close.
+    refusal: Option<&'static str>,
 }
 
 impl Leases {
@@ -82,27 +83,36 @@ impl Leases {
             };
             // A token sent with the wrong key has ended nothing.
             if let (Ok(false), Some(lease)) = (&result, lease) {
-                leases.hold(lease);
+                let _ = leases.hold(lease);
             }
             result.map_or_else(failure, Reply::count)
         });
         Ok(Answer::Later(job))
     }
 
-    /// Releases every lease, and any that is won from now on.
-    pub fn close(&self) {
-        *self.0.lock() = Held { closed: true, ..Held::default() };
+    /// Keeps no lease that is won from now on. It would pass to the next waiter as the connection
+    /// closed, and both would load.
+    pub fn refuse_more(&self, reason: &'static str) {
+        self.0.lock().refusal = Some(reason);
     }
 
-    fn hold(&self, lease: Lease) {
+    pub fn release_all(&self) {
+        self.0.lock().by_token.clear();
+    }
+
+    /// Keeps the lease and gives its token, or releases it and says why.
+    fn hold(&self, lease: Lease) -> Result<LeaseToken, &'static str> {
         let mut held = self.0.lock();
+        if let Some(reason) = held.refusal {
+            return Err(reason);
+        }
         if held.by_token.len() >= held.sweep_at {
             held.by_token.retain(|_, lease| !lease.is_finished());
             held.sweep_at = 2 * held.by_token.len();
         }
-        if !held.closed {
-            held.by_token.insert(*lease.token(), lease);
-        }
+        let token = *lease.token();
+        held.by_token.insert(token, lease);
+        Ok(token)
     }
 }
 
@@ -134,8 +144,11 @@ impl LeaseRequest {
         if let Some(lease) = leased.lease {
             let at_front = self.share.at_front.cancelled();
             timeout(left(TOKEN_PATIENCE), at_front).await.map_err(|_| GaveWay)?;
-            token = Reply::text(lease.token());
-            leases.hold(lease);
+            match leases.hold(lease) {
+                Ok(held) => token = Reply::text(held),
+                Err(reason) if leased.value.is_none() => return Ok(coded("UNAVAILABLE", reason)),
+                Err(_) => {}
+            }
         }
         Ok(Reply::Array(vec![Reply::value(leased.value), token]))
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall_testkit::{Redis, Server, eventually};
+use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
@@ -107,6 +108,35 @@ async fn closing_releases_a_connections_leases_even_while_it_waits_for_another()
     stays.send(&["SW.LEASE own:a"]).await;
     drop(leaves);
     token_in(&stays.reply().await);
+}
+
+#[tokio::test]
+async fn a_connection_that_is_closing_gets_values_but_no_token() {
+    let server = serve(&format!("{OWN}stale_while_refresh = \"1h\"")).await;
+    let refusal = "-UNAVAILABLE the connection is closing, so it can't hold a lease\r\n";
+    let mut client = Client::of(&server).await;
+    let token = client.lease("own:stale").await;
+    assert_eq!(client.ask(&format!("SW.FILL own:stale {token} old PX 1")).await, ONE);
+    let mut refresher = Client::of(&server).await;
+    eventually("the value is due a refresh", async || {
+        refresher.ask("SW.LEASE own:stale").await != leased("old")
+    })
+    .await;
+    drop(refresher);
+    eventually("its lease is free", async || {
+        client.ask("SW.EXPLAIN own:stale").await.contains(&(bulk("loading") + ZERO))
+    })
+    .await;
+    client.send(&["SW.LEASE own:stale", "SW.LEASE own:missing", "QUIT"]).await;
+    assert_eq!(client.rest().await, leased("old") + refusal + OK);
+
+    // It waits for its own lease, which only its half-close releases.
+    let mut client = Client::of(&server).await;
+    client.lease("own:a").await;
+    client.send(&["SW.LEASE own:a"]).await;
+    client.0.shutdown().await.unwrap();
+    assert_eq!(client.rest().await, refusal);
+    Client::of(&server).await.lease("own:a").await;
 }
 
 #[tokio::test]

@@ -37,6 +37,27 @@ async fn a_stop_finishes_requests_and_releases_leases() {
 }
 
 #[tokio::test]
+async fn a_stop_gives_no_waiter_a_token() {
+    let redis = Redis::start().await;
+    for store in [String::new(), format!("store = \"{}\"\n", redis.url())] {
+        let mut server = serve(&format!("{store}{OWN}")).await;
+        let mut holder = Client::of(&server).await;
+        holder.lease("own:a").await;
+        let mut waiters = Vec::new();
+        for _ in 0..199 {
+            let mut waiter = Client::of(&server).await;
+            waiter.send(&["PING", "SW.LEASE own:a"]).await;
+            assert_eq!(waiter.reply().await, "+PONG\r\n");
+            waiters.push(waiter);
+        }
+        assert!(server.stop().await.success(), "{}", server.log());
+        for waiter in &mut waiters {
+            assert_eq!(waiter.rest().await, "-UNAVAILABLE the server is stopping\r\n");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_second_signal_stops_at_once() {
     let origin = HttpOrigin::start().await;
     let mut server = serve(&with_pages(&origin)).await;

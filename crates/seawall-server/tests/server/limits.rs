@@ -186,7 +186,10 @@ async fn the_file_limit_is_raised_and_a_client_past_the_limit_is_told() {
         assert_eq!(client.ask("PING").await, "+PONG\r\n");
         clients.push(client);
     }
-    assert_eq!(Client::of(&server).await.rest().await, "-ERR max number of clients reached\r\n");
+    assert_eq!(
+        Client::of(&server).await.rest().await,
+        "-UNAVAILABLE max number of clients reached\r\n"
+    );
     assert_eq!(
         stats(&server).await["connections"],
         serde_json::json!({"open": 120, "limit": 120, "refused": 1})
