@@ -3,30 +3,40 @@
 //     cd examples/node && npm install && node shop.js
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { createClient } from "redis";
+import { createClient, createClientPool } from "redis";
 
-const cache = await createClient({ url: `redis://127.0.0.1:${process.env.SEAWALL_PORT ?? 6479}` }).connect();
+const url = `redis://127.0.0.1:${process.env.SEAWALL_PORT ?? 6479}`;
+const cache = await createClient({ url }).connect();
+
+// Replies come in order, so a loader's read would be stuck behind any SW.LEASE that waits for that
+// loader. Each `remember` therefore borrows a connection to itself. A bounded pool could fill with
+// waiters, and leave none for a loader that calls `remember` too.
+const leases = createClientPool({ url }, { maximum: Infinity });
+await leases.connect();
 
 /**
  * Gives the key's value. However many processes miss it, one calls `load`.
  * @param {string} key
- * @param {() => Promise<string | null>} load
+ * @param {() => Promise<string | null>} load It may read other keys, through `cache` or `remember`.
  * @returns {Promise<string | null>}
  */
 async function remember(key, load) {
-  /** @type {[string | null, string | null]} */
-  const [value, token] = await cache.sendCommand(["SW.LEASE", key]);
-  if (token === null) return value;
-  let fresh;
-  try {
-    fresh = await load();
-  } catch (error) {
-    await cache.sendCommand(["SW.FAIL", key, token]);
-    if (value === null) throw error;
-    return value; // stale, and better than an error
-  }
-  await cache.sendCommand(fresh === null ? ["SW.ABSENT", key, token] : ["SW.FILL", key, token, fresh]);
-  return fresh;
+  // The connection is kept until the fill, since the lease would end if the pool closed it as idle.
+  return await leases.execute(async (connection) => {
+    /** @type {[string | null, string | null]} */
+    const [value, token] = await connection.sendCommand(["SW.LEASE", key]);
+    if (token === null) return value;
+    let fresh;
+    try {
+      fresh = await load();
+    } catch (error) {
+      await connection.sendCommand(["SW.FAIL", key, token]);
+      if (value === null) throw error;
+      return value; // stale, and better than an error
+    }
+    await connection.sendCommand(fresh === null ? ["SW.ABSENT", key, token] : ["SW.FILL", key, token, fresh]);
+    return fresh;
+  });
 }
 
 // Stands for a slow service of your own.
@@ -62,4 +72,4 @@ await sleep(2100);
 console.log("in the outage:", await rate("EUR"));
 await rate("JPY").catch(() => console.log("never cached: unavailable"));
 await cache.del("rate:EUR");
-await cache.close();
+await Promise.all([cache.close(), leases.close()]);

@@ -6,6 +6,15 @@
 
 declare(strict_types=1);
 
+/** Sends a command, and throws on any error. phpredis alone gives an -ERR as false, which is also its nil. */
+function send(Redis $cache, string ...$words): mixed
+{
+    $cache->clearLastError();
+    $reply = $cache->rawCommand(...$words);
+    $error = $cache->getLastError();
+    return $error === null ? $reply : throw new RedisException($error);
+}
+
 /**
  * Gives the key's value. However many processes miss it, one calls $load.
  *
@@ -13,18 +22,17 @@ declare(strict_types=1);
  */
 function remember(Redis $cache, string $key, callable $load): ?string
 {
-    // phpredis gives nil as false.
-    [$value, $token] = $cache->rawCommand('SW.LEASE', $key);
+    [$value, $token] = send($cache, 'SW.LEASE', $key);
     if ($token === false) {
         return $value === false ? null : $value;
     }
     try {
         $fresh = $load();
     } catch (Throwable $error) {
-        $cache->rawCommand('SW.FAIL', $key, $token);
+        send($cache, 'SW.FAIL', $key, $token);
         return $value === false ? throw $error : $value; // stale, and better than an error
     }
-    $cache->rawCommand(...($fresh === null ? ['SW.ABSENT', $key, $token] : ['SW.FILL', $key, $token, $fresh]));
+    send($cache, ...($fresh === null ? ['SW.ABSENT', $key, $token] : ['SW.FILL', $key, $token, $fresh]));
     return $fresh;
 }
 
@@ -47,7 +55,7 @@ $rate = function (string $currency) use ($cache, &$rates, &$serviceIsUp): ?strin
 
 // A route: Seawall queries the database, and a row arrives as JSON.
 foreach ([1, 999] as $id) {
-    $row = $cache->get("product:$id");
+    $row = send($cache, 'GET', "product:$id");
     echo "product $id: ", $row === false ? 'none' : json_decode($row)->name, "\n";
 }
 
@@ -57,7 +65,7 @@ echo "rate: {$rate('EUR')}\n";
 
 // Write first, then invalidate. A product's row is no different: commit, then DEL product:1.
 $rates['EUR'] = '0.95';
-$cache->del('rate:EUR');
+send($cache, 'DEL', 'rate:EUR');
 echo "after the write: {$rate('EUR')}\n";
 
 // An outage: an expired value is still served, and without one there is an error, never "none".
@@ -69,4 +77,4 @@ try {
 } catch (RuntimeException | RedisException) { // our own load failed, or another caller's did
     echo "never cached: unavailable\n";
 }
-$cache->del('rate:EUR');
+send($cache, 'DEL', 'rate:EUR');

@@ -6,16 +6,21 @@ use std::sync::Once;
 
 use futures_util::future::join_all;
 use seawall_testkit::{HttpOrigin, Memcached, Redis, Server, eventually};
+use tokio::net::TcpListener;
 
 use crate::support::*;
 
-/// A file among the client scripts, whose packages are then installed.
-fn script(name: &str) -> PathBuf {
+fn install_clients() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         let output = Command::new(repository().join("scripts/install-clients")).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     });
+}
+
+/// A file among the client scripts, whose packages are then installed.
+fn script(name: &str) -> PathBuf {
+    install_clients();
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
 }
 
@@ -114,6 +119,48 @@ async fn the_examples_tell_the_same_story() {
         assert_eq!(run(&mut command).await, story, "{file}");
     }))
     .await;
+}
+
+#[tokio::test]
+async fn the_php_example_takes_no_error_for_a_miss() {
+    // The errors begin at its first `GET`, or at its first `SW.LEASE`.
+    for misses in [0, 2] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut php = Command::new("php");
+        php.arg(repository().join("examples/php/shop.php"));
+        php.env("SEAWALL_PORT", listener.local_addr().unwrap().port().to_string());
+        let refuse = async {
+            let mut peer = Client(tokio::io::BufReader::new(listener.accept().await.unwrap().0));
+            peer.write(NIL.repeat(misses) + &"-ERR refused\r\n".repeat(20)).await;
+            peer
+        };
+        let ((succeeded, output), _peer) = tokio::join!(try_run(&mut php), refuse);
+        assert!(!succeeded && !output.contains("loading"), "{output}");
+        assert_eq!(output.matches("none").count(), misses, "{output}");
+        assert_has(&output, "RedisException: ERR refused");
+    }
+}
+
+#[tokio::test]
+async fn a_loader_in_the_node_example_can_read_while_others_wait_for_it() {
+    install_clients();
+    let shop = Shop::new();
+    let server = serve(&shop.config()).await;
+    let folder = repository().join("examples/node");
+    let example = std::fs::read_to_string(folder.join("shop.js")).unwrap();
+    let (helper, _story) = example.split_once("// Stands for").unwrap();
+    let program = helper.to_owned()
+        + r#"let loads = 0;
+        const load = async () => {
+          const row = JSON.parse(await cache.get("product:1"));
+          return `${++loads} ${row.name} ${await remember("own:inner", async () => "inner")}`;
+        };
+        const values = await Promise.all(Array.from({ length: 200 }, () => remember("own:outer", load)));
+        console.log(...new Set(values));
+        process.exit();"#;
+    let mut node = Command::new("node");
+    node.current_dir(folder).env("SEAWALL_PORT", server.port().to_string());
+    assert_eq!(run(node.args(["--input-type=module", "-e", &program])).await, "1 Kettle inner\n");
 }
 
 #[tokio::test]
