@@ -5,7 +5,7 @@ mod metrics;
 mod stats;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -34,9 +34,13 @@ const PAGE: [(&str, &str, &str); 5] = [
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
 ];
 
-pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service: Arc<Service>) {
-    let handler =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &service))));
+/// The service, once the server has started. This port answers before then.
+pub(crate) type Started = Arc<OnceLock<Arc<Service>>>;
+
+pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, started: Started) {
+    let handler = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(respond(&request, started.get().map(Arc::as_ref))))
+    });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -45,7 +49,7 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service:
     let _ = tokio::time::timeout(DEADLINE, connection).await;
 }
 
-fn respond<B>(request: &Request<B>, service: &Service) -> Response<String> {
+fn respond<B>(request: &Request<B>, service: Option<&Service>) -> Response<String> {
     let mut response = route(request, service);
     for (name, value) in guard::HEADERS {
         response
@@ -55,7 +59,7 @@ fn respond<B>(request: &Request<B>, service: &Service) -> Response<String> {
     response
 }
 
-fn route<B>(request: &Request<B>, service: &Service) -> Response<String> {
+fn route<B>(request: &Request<B>, service: Option<&Service>) -> Response<String> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let refusal = text(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -64,8 +68,11 @@ fn route<B>(request: &Request<B>, service: &Service) -> Response<String> {
         return with_header(refusal, header::ALLOW, "GET, HEAD");
     }
     let path = request.uri().path();
+    if path == "/healthz" {
+        return text(StatusCode::OK, "ok");
+    }
+    let Some(service) = service else { return text(StatusCode::SERVICE_UNAVAILABLE, "starting") };
     match path {
-        "/healthz" => return text(StatusCode::OK, "ok"),
         "/readyz" if service.is_ready() => return text(StatusCode::OK, "ready"),
         "/readyz" if service.stop.has_fired() => {
             return text(StatusCode::SERVICE_UNAVAILABLE, "stopping");

@@ -94,7 +94,7 @@ pub(super) async fn accept_resp(listener: TcpListener, service: Arc<Service>, tl
     }
 }
 
-pub(super) async fn accept_http(listener: TcpListener, service: Arc<Service>, tls: Tls) {
+pub(super) async fn accept_http(listener: TcpListener, started: http::Started, tls: Tls) {
     // When full, the oldest connection makes way, so that idle ones can't keep a health check out.
     let mut clients = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -105,10 +105,10 @@ pub(super) async fn accept_http(listener: TcpListener, service: Arc<Service>, tl
         {
             oldest.abort();
         }
-        let (service, tls) = (Arc::clone(&service), tls.load_full());
+        let (started, tls) = (Arc::clone(&started), tls.load_full());
         clients.push_back(tokio::spawn(async move {
             if let Some(stream) = secure(socket, tls).await {
-                http::serve(stream, service).await;
+                http::serve(stream, started).await;
             }
         }));
     }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::signals::{Signal, Signals};
 use crate::config::{Config, ServerSettings, StoreSettings};
+use crate::http::Started;
 use crate::routes::Routes;
 use crate::service::Service;
 
@@ -43,14 +44,17 @@ impl Server {
         let http_listener = listener::bind(settings.http, "http")?;
         let (listen, http) = (resp_listener.local_addr()?, http_listener.local_addr()?);
 
+        // A slow store or origin holds up the rest, and a liveness probe must not time out on that.
+        let (mut tasks, started) = (JoinSet::new(), Started::default());
+        tasks.spawn(listener::accept_http(http_listener, Arc::clone(&started), Arc::clone(&tls)));
+
         let wall = config.store.connect().await?;
         let events = wall.events();
         let routes = Routes::build(config, &wall, None).await?;
         let service = Service::new(wall, routes, settings.password.as_deref(), max_clients);
+        started.get_or_init(|| Arc::clone(&service));
 
-        let mut tasks = JoinSet::new();
         tasks.spawn(listener::accept_resp(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
-        tasks.spawn(listener::accept_http(http_listener, Arc::clone(&service), Arc::clone(&tls)));
         let follower = Arc::clone(&service);
         tasks.spawn(async move { follower.alerts.follow(events).await });
         let mut server = Self {

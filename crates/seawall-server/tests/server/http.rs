@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use seawall_testkit::{HttpOrigin, Redis, eventually};
+use seawall_testkit::{HttpOrigin, Process, Redis, eventually, free_port};
 use serde_json::json;
 
 use crate::support::*;
@@ -18,6 +18,31 @@ async fn health_checks_do_not_depend_on_the_store() {
     assert_has(&fetch(&server, "/metrics").await, "\nseawall_store_nodes_up 0\n");
     redis.restart().await;
     eventually("the store is up", async || stats(&server).await["store"]["nodes_up"] == 1).await;
+}
+
+#[tokio::test]
+async fn health_checks_answer_while_an_origin_holds_up_the_start() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let file = folder.path().join("seawall.toml");
+    let config = format!(
+        "listen = '127.0.0.1:0'\nhttp = '127.0.0.1:{port}'\n\
+         [origin.shop]\nurl = 'postgres://app@{}/shop'\n\
+         [route.item]\nkey = 'item:{{id:int}}'\norigin = 'shop'\ntable = 'items'\nttl = '1h'",
+        silent.local_addr().unwrap()
+    );
+    fs::write(&file, config).unwrap();
+    let mut server = Process::spawn(Command::new(BINARY).arg("serve").arg(&file));
+    server.await_port(port).await;
+    let fetch = async |path| fetch_at(port, path, "Host: localhost").await;
+    assert_starts(&fetch("/healthz").await, "HTTP/1.1 200");
+    for path in ["/readyz", "/metrics"] {
+        let response = fetch(path).await;
+        assert_starts(&response, "HTTP/1.1 503");
+        assert_eq!(body(&response), "starting\n");
+    }
+    drop(silent);
+    eventually("it is ready", async || body(&fetch("/readyz").await) == "ready\n").await;
 }
 
 #[tokio::test]

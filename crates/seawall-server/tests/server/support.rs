@@ -209,7 +209,11 @@ pub fn leased(value: &str) -> String {
 
 /// The whole response to a `GET`.
 pub async fn fetch_with(server: &Server, path: &str, headers: &str) -> String {
-    let mut client = Client::try_at(server.http_port()).await.unwrap();
+    fetch_at(server.http_port(), path, headers).await
+}
+
+pub async fn fetch_at(port: u16, path: &str, headers: &str) -> String {
+    let mut client = Client::try_at(port).await.unwrap();
     client.write(format!("GET {path} HTTP/1.1\r\n{headers}\r\n\r\n")).await;
     client.rest().await
 }
