@@ -61,10 +61,12 @@ enum Command {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = Cli::parse();
+    let log_format = cli.log_format;
+    match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            logs::report(&error);
+            logs::report(log_format, &error);
             ExitCode::FAILURE
         }
     }

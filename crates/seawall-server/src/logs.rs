@@ -1,16 +1,16 @@
 //! The log on standard error.
 
 use std::io::{IsTerminal, stderr};
-use std::sync::OnceLock;
 use std::{env, fmt};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tracing::dispatcher::{Dispatch, with_default};
 use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
-
-static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -20,30 +20,54 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn start(format: LogFormat, default_level: &str) -> Result<()> {
-    let level = env::var("RUST_LOG").ok().filter(|level| !level.is_empty());
-    let filter = EnvFilter::try_new(level.as_deref().unwrap_or(default_level))
-        .context("can't read RUST_LOG; set it to error, warn, info or debug")?;
+pub(crate) fn start(format: LogFormat, defaults: &str) -> Result<()> {
+    let filter = filter(&env::var("RUST_LOG").unwrap_or_default(), defaults)?;
+    dispatch(format, filter).init();
+    Ok(())
+}
+
+/// Shows the error that ends the process, whatever `RUST_LOG` says.
+pub(crate) fn report(format: LogFormat, error: &anyhow::Error) {
+    match format {
+        LogFormat::Json => with_default(&dispatch(format, EnvFilter::new("error")), || {
+            tracing::error!("{error:#}")
+        }),
+        LogFormat::Text => eprintln!("error: {error:#}"),
+    }
+}
+
+/// `EnvFilter` drops whatever no directive names, and takes a mistyped level for a module's name.
+/// So `defaults` stay beneath a `setting` that has no level of its own, and such a word is refused.
+fn filter(setting: &str, defaults: &str) -> Result<EnvFilter> {
+    const ADVICE: &str = "set it to error, warn, info or debug";
+    let mut directives: Vec<_> =
+        setting.split(',').map(str::trim).filter(|directive| !directive.is_empty()).collect();
+    let mut has_level = false;
+    for word in directives.iter().filter(|directive| !directive.contains(['=', '[', ']'])) {
+        ensure!(
+            word.parse::<LevelFilter>().is_ok(),
+            "RUST_LOG has {word:?}, which is no level; {ADVICE}"
+        );
+        has_level = true;
+    }
+    if !has_level {
+        directives.insert(0, defaults);
+    }
+    EnvFilter::try_new(directives.join(","))
+        .with_context(|| format!("can't read RUST_LOG; {ADVICE}"))
+}
+
+fn dispatch(format: LogFormat, filter: EnvFilter) -> Dispatch {
     let log =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
     let log = log.log_internal_errors(false);
     match format {
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Json => log.json().flatten_event(true).into(),
         LogFormat::Text => {
             let colour = stderr().is_terminal()
                 && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            log.with_ansi(colour).fmt_fields(debug_fn(write_field).delimited(" ")).init();
+            log.with_ansi(colour).fmt_fields(debug_fn(write_field).delimited(" ")).into()
         }
-    }
-    FORMAT.get_or_init(|| format);
-    Ok(())
-}
-
-/// Shows the error that ends the process.
-pub(crate) fn report(error: &anyhow::Error) {
-    match FORMAT.get() {
-        Some(LogFormat::Json) => tracing::error!("{error:#}"),
-        _ => eprintln!("error: {error:#}"),
     }
 }
 

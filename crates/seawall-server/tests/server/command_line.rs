@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use seawall_testkit::Process;
+use seawall_testkit::{Process, eventually, free_port};
 
 use crate::support::*;
 
@@ -38,6 +38,57 @@ async fn a_failed_start_names_the_cause_and_the_remedy() {
         &failure().await,
         &format!("error: can't listen on {address}; free that address, or set `http` to another"),
     );
+}
+
+#[tokio::test]
+async fn only_a_level_in_rust_log_quiets_the_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("seawall.toml");
+    for (setting, is_shown) in [
+        ("myapp=debug", true),
+        ("info ", true),
+        ("info\r", true),
+        (" ", true),
+        ("myapp=debug, info,", true),
+        ("warn", false),
+        ("myapp=debug, WARN\r", false),
+        ("seawall=warn", false),
+    ] {
+        let port = free_port();
+        let config = format!("listen = '127.0.0.1:{port}'\nhttp = '127.0.0.1:0'\n{OWN}");
+        std::fs::write(&file, config).unwrap();
+        let mut server =
+            Process::spawn(Command::new(BINARY).arg("serve").arg(&file).env("RUST_LOG", setting));
+        server.await_port(port).await;
+        assert_eq!(Client::try_at(port).await.unwrap().ask("PING").await, "+PONG\r\n");
+        server.signal("TERM");
+        eventually("the server has exited", async || server.exit_status().is_some()).await;
+        assert_eq!(server.output().contains("stopped"), is_shown, "{setting:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_fatal_error_is_shown_whatever_rust_log_says() {
+    let folder = tempfile::tempdir().unwrap();
+    for (setting, cause) in [
+        ("off", "seawall init"),
+        ("myapp=debug", "seawall init"),
+        ("warning", "RUST_LOG has \"warning\", which is no level"),
+        ("info,verbose", "RUST_LOG has \"verbose\", which is no level"),
+        ("seawall=loud", "can't read RUST_LOG"),
+    ] {
+        let failure = async |format| {
+            let mut command = Command::new(BINARY);
+            command.args(["--log-format", format, "serve"]).arg(folder.path().join("missing.toml"));
+            let (succeeded, output) = try_run(command.env("RUST_LOG", setting)).await;
+            assert!(!succeeded);
+            output
+        };
+        let line: serde_json::Value = serde_json::from_str(&failure("json").await).expect(setting);
+        assert_eq!(line["level"], "ERROR");
+        assert_has(line["message"].as_str().unwrap(), cause);
+        assert_has(&failure("text").await, cause);
+    }
 }
 
 #[tokio::test]
