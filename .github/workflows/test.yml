@@ -13,4 +13,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+      # Debian 12's Node is too old for the clients and the linters.
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - run: bash .ci/run
