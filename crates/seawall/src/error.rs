@@ -43,6 +43,10 @@ pub enum Error {
     /// [`Seawall::shutdown`](crate::Seawall::shutdown) ended the load.
     #[error("the cache is shutting down")]
     ShuttingDown,
+    /// [`Seawall::shutdown`](crate::Seawall::shutdown) ran out of time while an invalidation,
+    /// or the write before one, was under way.
+    #[error("an invalidation, or the write before it, is still under way")]
+    Unfinished,
     /// The key or tag can't be stored.
     #[error("the key is not valid: {0}")]
     InvalidKey(&'static str),

@@ -39,6 +39,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
 
     /// Runs `write`, then invalidates `keys`, whether it succeeded or not. Both run in a task of
     /// their own, so a caller that is cancelled midway can't leave the one without the other.
+    /// [`Seawall::shutdown`](crate::Seawall::shutdown) waits for them.
     ///
     /// ```
     /// # async fn commit() -> Result<(), std::io::Error> { Ok(()) }
@@ -56,8 +57,9 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         write: impl Future<Output = Result<T, E>> + Send + 'static,
     ) -> Result<T, WriteError<E>> {
         let keys = self.stored_names(&Vec::from_iter(keys)).map_err(WriteError::Aborted)?;
-        let cache = self.clone();
+        let (cache, under_way) = (self.clone(), self.engine.site.process.begin_invalidation());
         let both = async move {
+            let _under_way = under_way;
             // A task within the task, so that a panic in the write doesn't skip the invalidation.
             let written = tokio::spawn(write.in_current_span()).await;
             (written, cache.invalidate_stored(keys).await)

@@ -74,6 +74,7 @@ struct State {
     forgotten: BTreeMap<Dropped, Time>,
     /// Notices to repeat, by when.
     repeats: BTreeMap<Time, Vec<Notice>>,
+    under_way: usize,
     next_sweep: Time,
     tended: bool,
 }
@@ -105,7 +106,23 @@ impl State {
     }
 }
 
+/// Counts an invalidation that is being sent, or that waits for its write, until it is dropped.
+pub(crate) struct UnderWay(Arc<Process>);
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.backlog.state.lock().under_way -= 1;
+    }
+}
+
 impl Backlog {
+    /// Whether no invalidation is under way, pending or yet to be repeated.
+    pub(super) fn is_done(&self) -> bool {
+        let state = self.state.lock();
+        let owes = state.ledgers.iter().any(|ledger| !ledger.pending.is_empty());
+        state.under_way == 0 && state.repeats.is_empty() && !owes
+    }
+
     /// The keys and tags that are yet to be deleted; but at least 1 while anything is owed.
     pub fn pending(&self) -> usize {
         let mut state = self.state.lock();
@@ -200,6 +217,11 @@ impl Backlog {
 }
 
 impl Process {
+    pub fn begin_invalidation(self: &Arc<Self>) -> UnderWay {
+        self.backlog.state.lock().under_way += 1;
+        UnderWay(self.clone())
+    }
+
     /// From now until they land, reads in this process go around these keys.
     pub(super) fn owe(&self, notices: Vec<Notice>) {
         self.owe_with_dropped(notices, BTreeSet::new());

@@ -1,7 +1,6 @@
 //! Sends invalidations to the store, and keeps at those that fail.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
@@ -15,7 +14,6 @@ use crate::clock::Time;
 use crate::store::StoreError;
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
-const SHUTDOWN_WITHIN: Duration = Duration::from_secs(5);
 /// Notices in flight at once.
 const CHUNK: usize = 1024;
 
@@ -74,6 +72,8 @@ impl Site {
         notices: Vec<Notice>,
         settle: Duration,
     ) -> Result<(), Error> {
+        // Dropped after `unsent`, so that a notice is owed before it stops being counted.
+        let _under_way = self.process.begin_invalidation();
         if !settle.is_zero() {
             self.process.backlog.repeat(&notices, self.now() + settle);
         }
@@ -148,9 +148,7 @@ impl Site {
         while backlog.keep_tending(self.now()) {
             let repeat_in = backlog.next_repeat().unwrap_or(Time::NEVER) - self.now();
             let _ = timeout(repeat_in.min(RETRY_EVERY), backlog.wake.notified()).await;
-            // A repeat that fails is owed like any other invalidation.
-            let repeats = self.invalidate(backlog.take_repeats(self.now()), Duration::ZERO);
-            let (_, retried) = join(repeats, self.retry()).await;
+            let ((), retried) = join(self.send_repeats(self.now()), self.retry()).await;
             if retried.is_err() {
                 // Each new failure wakes this task, and mustn't set off a retry of them all.
                 sleep(RETRY_EVERY).await;
@@ -158,7 +156,17 @@ impl Site {
         }
     }
 
-    async fn retry(&self) -> Result<(), StoreError> {
+    /// A repeat that fails is owed like any other invalidation.
+    pub(super) async fn send_repeats(self: &Arc<Self>, due_by: Time) {
+        let backlog = &self.process.backlog;
+        if backlog.next_repeat().is_some_and(|at| at <= due_by) {
+            // Counted before they leave the backlog.
+            let _under_way = self.process.begin_invalidation();
+            let _ = self.invalidate(backlog.take_repeats(due_by), Duration::ZERO).await;
+        }
+    }
+
+    pub(super) async fn retry(&self) -> Result<(), StoreError> {
         // Each act by itself: all of a filter's admissions can be waiting for one dead node.
         let acts = Act::ALL.map(|act| self.retry_all(self.process.backlog.pending_notices(act)));
         join_all(acts).await.into_iter().collect()
@@ -178,21 +186,5 @@ impl Site {
             }
         }
         result
-    }
-
-    pub async fn shutdown(self: &Arc<Self>) -> Result<(), Error> {
-        let (backlog, deadline) = (&self.process.backlog, self.now() + SHUTDOWN_WITHIN);
-        self.closing.store(true, SeqCst);
-        let busy = || {
-            self.leases.load(SeqCst) > 0 || backlog.pending() > 0 || backlog.next_repeat().is_some()
-        };
-        while busy() && self.now() < deadline {
-            sleep(Duration::from_millis(10)).await;
-        }
-        self.closing.store(false, SeqCst);
-        // Repeats that aren't due yet are better sent early than never.
-        let _ =
-            self.invalidate(backlog.take_repeats(Time::NEVER - RETRY_EVERY), Duration::ZERO).await;
-        Ok(self.retry().await?)
     }
 }

@@ -4,6 +4,7 @@ mod backlog;
 mod family;
 mod invalidate;
 mod process;
+mod shutdown;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
