@@ -177,7 +177,8 @@ impl Log {
                 sleep(Duration::from_millis(fastrand::u64(0..=attempt.into()))).await;
             }
         }
-        Err(StoreError::Refused("too many processes are writing the filter's log".into()))
+        // No refusal: the write is worth another try, and the log worth keeping.
+        Err(StoreError::Unreachable("too many processes are writing the filter's log".into()))
     }
 
     fn segment_key(&self, end: Position) -> String {

@@ -22,6 +22,8 @@ use crate::record::unique;
 use crate::store::{Context, Record, Store, StoreError};
 
 const REBUILD_AFTER: Duration = Duration::from_secs(3600);
+/// A filter that lasts this long ends the backoff between scans.
+const STEADY_AFTER: Duration = Duration::from_secs(30);
 /// A scan that gives nothing for this long has failed.
 const SCAN_STALL: Duration = Duration::from_secs(300);
 /// Up to this many keys are held until their number is known. More take a second scan.
@@ -61,7 +63,8 @@ struct Memory {
     broken: Option<u64>,
     /// A build that this process's own, unpublished one is newer than.
     outdone: Option<u64>,
-    failures: u32,
+    /// This process's scans since a published filter last became steady.
+    scans: u32,
     rest_until: Time,
 }
 
@@ -136,8 +139,11 @@ impl Upkeep {
                 memory.broken = fetched.is_none().then_some(manifest.build);
                 return Ok(fetched);
             }
-            let young = record.as_ref().is_some_and(|record| record.left > LIFE - REBUILD_AFTER);
-            if young && own == Some((manifest.build, false)) {
+            let age = LIFE.saturating_sub(record.as_ref().map_or(Duration::ZERO, |it| it.left));
+            if age < REBUILD_AFTER && own == Some((manifest.build, false)) {
+                if age >= STEADY_AFTER {
+                    (memory.scans, memory.rest_until) = (0, Time::ZERO);
+                }
                 return Ok(None);
             }
         }
@@ -195,10 +201,10 @@ impl Upkeep {
             }
         }
         // A store that keeps losing the filter mustn't keep the origin scanning.
-        memory.failures = if published { 0 } else { (memory.failures + 1).min(8) };
+        let doublings = (memory.scans + u32::from(!published)).min(8);
         let now = self.context.clock.now();
-        memory.rest_until =
-            now + (now - began).max(Duration::from_millis(500) * (1 << memory.failures));
+        memory.rest_until = now + (now - began).max(Duration::from_millis(500) * (1 << doublings));
+        memory.scans = (memory.scans + 1).min(8);
         let bloom = scanned.map_err(&self.on_failure).ok();
         Ok(bloom.map(|bloom| Built { build, bloom: Arc::new(bloom), position }))
     }

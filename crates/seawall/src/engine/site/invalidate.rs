@@ -105,8 +105,17 @@ impl Site {
         let (process, key, family) = (&self.process, &*notice.key, &notice.family);
         let written = match notice.act {
             Act::Admit => {
-                let logged = family.log.append(&self.store, process.keys.fleet_hash(key)).await?;
-                (logged || family.log.has_filters()).then_some(&*family.log.key)
+                match family.log.append(&self.store, process.keys.fleet_hash(key)).await {
+                    Ok(logged) => (logged || family.log.has_filters()).then_some(&*family.log.key),
+                    Err(error @ StoreError::Unreachable(_)) => return Err(error),
+                    // A store that is full still deletes, and without its log every filter fails open.
+                    Err(refusal) => {
+                        self.note(&refusal);
+                        Box::pin(self.send(&Notice::delete(&*family.log.key, family), failures))
+                            .await?;
+                        Some(&*family.log.key)
+                    }
+                }
             }
             _ if !process.keys.is_record(key) => {
                 self.delete_with_copies(family, key).await?;
