@@ -15,7 +15,7 @@ use super::kept::KeptWarm;
 use super::loader::{self, Loader};
 use super::{Cache, Codec, Loadable, TagsOf, Typed};
 use crate::clock::LONGEST;
-use crate::engine::{Engine, Family, Site};
+use crate::engine::{Engine, Family, Needs, Site};
 use crate::filter::{Filter, Scan, Upkeep};
 use crate::key::Naming;
 use crate::policy::Policy;
@@ -162,7 +162,7 @@ impl<K, V> CacheBuilder<K, V> {
 
     /// For an origin that is a lagging replica: each invalidation is repeated after this long.
     /// The process that invalidates does the repeating, so each one needs this on a cache of this
-    /// name; for tags, on a cache with tags. Of several such settings, the longest holds.
+    /// name; for tags, on a cache with tags. The longest such setting holds, until its cache is dropped.
     pub fn settle(mut self, lag: Duration) -> Self {
         self.settle = lag.min(LONGEST);
         self
@@ -289,9 +289,10 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         let origin = self.origin.map_or_else(|| Origin::builder(&name).build(), Ok)?;
         let naming = Naming::new(&site.process.keys, (!self.whole_keys).then_some(&name));
         let family = site.process.family(&name);
-        family.join(policy.spread, self.settle);
+        let needs = Arc::new(Needs { spread: policy.spread, settle: self.settle });
+        family.join(&needs);
         if self.tags.is_some() {
-            site.process.tagged.join(1, self.settle);
+            site.process.tagged.join(&needs);
         }
         let scan = self.scan.map(|scan| scan(naming.clone()));
         let filter = scan.map(|scan| start_filter(&site, &family, version, scan, &origin));
@@ -316,6 +317,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
             id,
             site,
             family,
+            _needs: needs,
             naming,
             version,
             policy,

@@ -32,7 +32,7 @@ pub use self::explain::{Explanation, KeyState};
 pub use self::flight::Source;
 pub(crate) use self::flight::{Job, Served, Subject};
 pub(crate) use self::load::{BatchLoader, Batcher, Errand, Fetched, Loading};
-pub(crate) use self::site::{Family, Process, Site};
+pub(crate) use self::site::{Family, Needs, Process, Site};
 use crate::clock::Time;
 use crate::entry::Label;
 use crate::filter::Filter;
@@ -57,6 +57,8 @@ pub(crate) struct Engine {
     pub id: u64,
     pub site: Arc<Site>,
     pub family: Arc<Family>,
+    /// Its families heed these until they are dropped.
+    pub _needs: Arc<Needs>,
     pub naming: Naming,
     pub version: u32,
     pub policy: Policy,

@@ -1,7 +1,6 @@
 //! What the caches of one name share: `clear`, the filter's log, and hot keys' copies.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,8 +22,13 @@ pub(crate) struct Family {
     /// `clear` is a tag that every entry has. So that no node is needed by all keys, it is
     /// many tags: an entry has the first that is on its own node, and `clear` deletes them all.
     clear_tags: Box<[OnceLock<Arc<Tag>>]>,
-    spread: AtomicUsize,
-    settle: Mutex<Duration>,
+    members: Mutex<Vec<Weak<Needs>>>,
+}
+
+/// What one cache needs of an invalidation.
+pub(crate) struct Needs {
+    pub spread: usize,
+    pub settle: Duration,
 }
 
 impl Family {
@@ -37,20 +41,23 @@ impl Family {
             log: Arc::new(Log::new(name, keys)),
             outdated_copies: Recent::lossless(),
             clear_tags: (0..SALTS).map(|_| OnceLock::new()).collect(),
-            spread: AtomicUsize::new(1),
-            settle: Mutex::default(),
+            members: Mutex::default(),
         }
     }
 
-    /// An invalidation through any cache of this name must meet the needs of all.
-    pub fn join(&self, spread: usize, settle: Duration) {
-        self.spread.fetch_max(spread, Relaxed);
-        let mut longest = self.settle.lock();
-        *longest = settle.max(*longest);
+    /// An invalidation through any cache of this name must meet the needs of all that are left.
+    pub fn join(&self, needs: &Arc<Needs>) {
+        let mut members = self.members.lock();
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::downgrade(needs));
+    }
+
+    fn greatest<T: Ord>(&self, need: impl Fn(&Needs) -> T) -> Option<T> {
+        self.members.lock().iter().filter_map(Weak::upgrade).map(|needs| need(&needs)).max()
     }
 
     pub fn settle(&self) -> Duration {
-        *self.settle.lock()
+        self.greatest(|needs| needs.settle).unwrap_or_default()
     }
 
     fn clear_key(&self, keys: &Keyspace, salt: usize) -> String {
@@ -77,7 +84,7 @@ impl Family {
 
     /// The names of a key's copies: each on another node, for as many nodes as there are.
     pub fn copy_keys(&self, site: &Site, key: &str) -> Vec<String> {
-        let spread = self.spread.load(Relaxed);
+        let spread = self.greatest(|needs| needs.spread).unwrap_or(1);
         if spread == 1 {
             return Vec::new();
         }

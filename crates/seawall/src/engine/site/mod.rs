@@ -9,7 +9,7 @@ mod shutdown;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-pub(crate) use self::family::Family;
+pub(crate) use self::family::{Family, Needs};
 pub(crate) use self::process::Process;
 use crate::Error;
 use crate::alerts::Event;
