@@ -76,6 +76,9 @@ impl Seawall {
 
     /// Begins a cache. Its entries are stored as `{namespace}:{name}:{key}`, and are shared
     /// with every cache of that name on the store.
+    ///
+    /// Build each cache once and clone it: outside a per-worker app factory, for instance.
+    /// Two that are built with one name on one `Seawall` displace each other's local copies.
     pub fn cache<K, V>(&self, name: &str) -> CacheBuilder<K, V> {
         CacheBuilder::new(self.site.clone(), name)
     }
