@@ -45,7 +45,6 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
     }
     let routes = Routes::build(&config, &wall, None).await?;
     let outcome = warm(&routes, &mut input).await;
-    let store = wall.status().store;
     input.progress.finish_and_clear();
     wall.shutdown().await?;
 
@@ -59,14 +58,8 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
     )?;
     if let Some(error) = warmed.iter().find_map(|warmed| warmed.first_error.as_ref()) {
         bail!(
-            "some keys failed to load, the first because: {error}. Run this again to load what \
+            "some keys failed, the first because: {error}. Run this again to load what \
              is missing"
-        );
-    }
-    if store.nodes_up < store.nodes {
-        bail!(
-            "not all of the store answers, so some keys weren't kept. Run this again when \
-             it is back"
         );
     }
     input.first_skipped.map_or(Ok(()), |problem| bail!(problem))

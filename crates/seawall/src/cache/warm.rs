@@ -24,7 +24,7 @@ pub struct Warmed {
     pub found: u64,
     /// Keys that don't exist.
     pub absent: u64,
-    /// Keys that couldn't be loaded.
+    /// Keys that couldn't be loaded, or stored.
     pub failed: u64,
     /// Why the first of those couldn't.
     pub first_error: Option<Error>,
@@ -32,7 +32,8 @@ pub struct Warmed {
 
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
     /// Loads those of `keys` that aren't cached, giving way to callers at the origin.
-    /// Processes that warm the same keys together load each once.
+    /// Processes that warm the same keys together load each once. While the store is down or
+    /// refuses writes, keys fail with [`Error::Store`], and aren't loaded.
     pub async fn warm(&self, keys: impl Stream<Item = K>) -> Warmed {
         let warm_one = |key| async move {
             loop {

@@ -76,10 +76,7 @@ impl Engine {
     ) {
         let sighting = match sighting {
             Ok(sighting) => sighting,
-            Err(error) => {
-                self.site.note(&error);
-                return Box::pin(self.go_around_store(flight, mark)).await;
-            }
+            Err(error) => return Box::pin(self.go_around_store(flight, mark, error)).await,
         };
         let step =
             self.policy.next_step(&sighting.entry, self.site.now(), !history.leases.is_empty());
@@ -138,8 +135,7 @@ impl Engine {
                     return false;
                 }
                 Err(error) => {
-                    self.site.note(&error);
-                    Box::pin(self.go_around_store(flight, mark)).await;
+                    Box::pin(self.go_around_store(flight, mark, error)).await;
                     return true;
                 }
             }
@@ -204,7 +200,14 @@ impl Engine {
     }
 
     /// Without the store, this process's own copies and failures stand in for the fleet's.
-    async fn go_around_store(self: &Arc<Self>, flight: &Arc<Flight>, mark: Mark) {
+    async fn go_around_store(
+        self: &Arc<Self>,
+        flight: &Arc<Flight>,
+        mark: Mark,
+        cause: StoreError,
+    ) {
+        self.site.note(&cause);
+        flight.fail_warm_ups(&cause);
         let now = self.site.now();
         if let Some((served, _)) = self.local_answer(flight, |copy| copy.holds_at(now)) {
             flight.serve(mark, &served, None, drop);

@@ -19,6 +19,7 @@ use crate::Error;
 use crate::clock::Time;
 use crate::local::LocalCopy;
 use crate::origin::Priority;
+use crate::store::StoreError;
 use crate::sync::{Mutex, MutexGuard};
 
 /// A moment in a flight, taken just before a command is sent or a load begins.
@@ -163,6 +164,11 @@ impl Flight {
     pub(super) fn fail(&self, error: &Error, whom: impl Fn(&Waiter) -> bool) {
         let failed = take_where(&mut self.state.lock().waiters, whom);
         failed.into_iter().for_each(|waiter| waiter.answer(Err(error.clone())));
+    }
+
+    /// A warm-up gains nothing from a value that isn't stored.
+    pub(super) fn fail_warm_ups(&self, cause: &StoreError) {
+        self.fail(&cause.clone().into(), |waiter| waiter.priority == Priority::Background);
     }
 
     /// The most urgent priority and the latest deadline of those who could load.

@@ -242,6 +242,7 @@ impl Engine {
         let mark = flight.mark(now);
         let fill = held.end_with(&filled, self.policy.local && !self.policy.strict);
         let (written, tokens) = join(fill, self.tokens(flight, ttl)).await;
+        let written = written.inspect_err(|cause| flight.fail_warm_ups(cause));
         let unstored = Trust { watch: None, tokens: &held.tokens };
         match (written, tokens) {
             (Ok(Some(written)), Ok(tokens)) if digest(&tokens) == filled.tokens => {
