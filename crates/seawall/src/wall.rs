@@ -118,6 +118,7 @@ impl Seawall {
     /// Call this before the process exits. It ends the loads that hold leases, releases those,
     /// and waits for the invalidations that are under way, pending or due to be repeated. It takes
     /// at most about five seconds, and fails if an invalidation still hasn't landed.
+    /// `keep_warm` ends for good.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.site.shutdown().await
     }

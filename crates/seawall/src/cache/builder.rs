@@ -141,7 +141,8 @@ impl<K, V> CacheBuilder<K, V> {
     }
 
     /// For this long after its last read, a key is refreshed before it expires, read or not.
-    /// Each process keeps up to 50,000 of a cache's keys warm.
+    /// Each process keeps up to 50,000 of a cache's keys warm, until the cache is dropped or
+    /// its `Seawall` shut down. While a key's refresh fails, tries grow up to 30 s apart.
     pub fn keep_warm(mut self, after_read: Duration) -> Self {
         self.keep_warm = after_read.min(LONGEST);
         self

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crossbeam_utils::sync::ShardedLock;
 use foldhash::HashMap;
+use tokio::sync::watch;
 
 use crate::clock::{AtomicTime, Time};
 
@@ -13,12 +14,14 @@ const MOST_KEPT: usize = 50_000;
 
 pub(super) struct KeptWarm {
     pub after_read: Duration,
+    /// The tasks see this dropped.
+    pub alive: watch::Sender<()>,
     last_reads: ShardedLock<HashMap<u64, AtomicTime>>,
 }
 
 impl KeptWarm {
     pub fn new(after_read: Duration) -> Self {
-        Self { after_read, last_reads: ShardedLock::default() }
+        Self { after_read, alive: watch::Sender::default(), last_reads: ShardedLock::default() }
     }
 
     /// Gives false if the key isn't kept, and could be.

@@ -288,7 +288,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             }
         }
         let fetched = engine.fetch(subject, || job(&key), Priority::Caller, wait).await;
-        let Served { value, source, stale, until, lease } = match (fetched, &self.typed.default) {
+        let Served { value, source, stale, until, lease, .. } = match (fetched, &self.typed.default)
+        {
             (Ok(served), _) => served,
             (Err(Error::NotCached), _) => {
                 count(Count::Uncached);

@@ -15,6 +15,9 @@ use crate::{Error, Key};
 
 const YIELD_FOR: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The bounds of the pause between looks at a key that stays due, before jitter.
+const LEAST_BACKOFF: Duration = Duration::from_millis(400);
+const MOST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// How [`Cache::warm`] went.
 #[derive(Clone, Debug, Default)]
@@ -58,20 +61,36 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         warmed
     }
 
-    async fn fetch_in_background(&self, key: &K) -> Result<Served, Error> {
+    /// The future holds only the engine, so it doesn't keep the cache from being dropped.
+    fn fetch_in_background(
+        &self,
+        key: &K,
+    ) -> impl Future<Output = Result<Served, Error>> + use<K, V> {
+        let (engine, subject, job) = (self.engine.clone(), self.subject(key), self.job(key));
         // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
-        let wait = 2 * self.engine.policy.timeout + 2 * RETRY_AFTER;
-        self.engine.fetch(self.subject(key)?, || self.job(key), Priority::Background, wait).await
+        let wait = 2 * engine.policy.timeout + 2 * RETRY_AFTER;
+        async move { engine.fetch(subject?, || job, Priority::Background, wait).await }
     }
 
     /// `due` is when the key's entry next needs a look.
     pub(super) fn keep_warm(&self, key: K, hash: u64, due: Time) {
         let Some(kept) = &self.typed.kept_warm else { return };
-        let now = self.engine.site.now();
-        if kept.enrol(hash, now) {
-            let cache = (Arc::downgrade(&self.engine), Arc::downgrade(&self.typed));
-            tokio::spawn(Self::keep_reading(cache, key, hash, due - now, kept.after_read));
+        let (site, after_read) = (&self.engine.site, kept.after_read);
+        let now = site.now();
+        if !kept.enrol(hash, now) {
+            return;
         }
+        let cache = (Arc::downgrade(&self.engine), Arc::downgrade(&self.typed));
+        let (mut alive, mut has_shut_down) =
+            (kept.alive.subscribe(), site.has_shut_down.subscribe());
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = alive.changed() => {}
+                _ = has_shut_down.wait_for(|&it| it) => {}
+                () = Self::keep_reading(cache, key, hash, due - now, after_read) => {}
+            }
+        });
     }
 
     /// A read at the right time starts the fleet's one refresh, as a caller's would.
@@ -82,22 +101,34 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         mut pause: Duration,
         after_read: Duration,
     ) {
+        let mut backoff = Duration::ZERO;
         loop {
             // No longer than `after_read`, so that a key that has cooled gives up its place.
             let nap = pause.min(after_read).max(Duration::from_millis(10));
             sleep(nap).await;
             let (Some(engine), Some(typed)) = (engine.upgrade(), typed.upgrade()) else { return };
-            let cache = Self { engine, typed };
-            let now = || cache.engine.site.now();
-            if !cache.typed.kept_warm.as_ref().is_some_and(|kept| kept.renew(hash, now())) {
+            let (clock, cache) = (engine.site.context.clock, Self { engine, typed });
+            if !cache.typed.kept_warm.as_ref().is_some_and(|kept| kept.renew(hash, clock.now())) {
                 return;
             }
-            pause = match pause.checked_sub(nap).filter(|rest| !rest.is_zero()) {
-                Some(rest) => rest,
-                None => match Box::pin(cache.fetch_in_background(&key)).await {
-                    Ok(served) if served.until > now() => served.until - now(),
-                    _ => RETRY_AFTER,
-                },
+            pause = pause.saturating_sub(nap);
+            if !pause.is_zero() {
+                continue;
+            }
+            let fetch = Box::pin(cache.fetch_in_background(&key));
+            drop(cache);
+            let (next_look, is_due) = match fetch.await {
+                Ok(served) if served.until > clock.now() => {
+                    (served.until - clock.now(), served.due)
+                }
+                _ => (RETRY_AFTER, true),
+            };
+            // While refreshes fail or are shed, looks that nobody waits for mustn't flood the store.
+            (pause, backoff) = if is_due {
+                let jittered = backoff.mul_f64(1.0 - fastrand::f64() / 2.0);
+                (next_look.max(jittered), (2 * backoff).clamp(LEAST_BACKOFF, MOST_BACKOFF))
+            } else {
+                (next_look, Duration::ZERO)
             };
         }
     }

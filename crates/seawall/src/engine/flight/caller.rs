@@ -54,6 +54,8 @@ pub(crate) struct Served {
     pub value: Option<Value>,
     pub source: Source,
     pub stale: bool,
+    /// Whether the entry is yet to get the refresh that it is due.
+    pub due: bool,
     /// When the entry next needs a look.
     pub until: Time,
     pub lease: Option<Lease>,
@@ -61,11 +63,11 @@ pub(crate) struct Served {
 
 impl Served {
     pub fn new(value: Option<Value>, source: Source, stale: bool, until: Time) -> Self {
-        Self { value, source, stale, until, lease: None }
+        Self { value, source, stale, due: stale, until, lease: None }
     }
 
     pub fn share(&self) -> Self {
-        Self::new(self.value.clone(), self.source, self.stale, self.until)
+        Self { value: self.value.clone(), lease: None, ..*self }
     }
 }
 

@@ -9,6 +9,8 @@ mod shutdown;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use tokio::sync::watch;
+
 pub(crate) use self::family::{Family, Needs};
 pub(crate) use self::process::Process;
 use crate::Error;
@@ -28,6 +30,8 @@ pub(crate) struct Site {
     /// Leases held, which a shutdown waits to see released.
     pub leases: AtomicUsize,
     pub closing: AtomicBool,
+    /// True from the first shutdown on.
+    pub has_shut_down: watch::Sender<bool>,
 }
 
 impl Site {
@@ -37,8 +41,17 @@ impl Site {
         store: Arc<dyn Store>,
         redlock: Option<Redlock>,
     ) -> Self {
-        let (leases, closing) = Default::default();
-        Self { process, context, store, redlock, hot: HotKeys::new(), leases, closing }
+        let (leases, closing, has_shut_down) = Default::default();
+        Self {
+            process,
+            context,
+            store,
+            redlock,
+            hot: HotKeys::new(),
+            leases,
+            closing,
+            has_shut_down,
+        }
     }
 
     pub fn now(&self) -> Time {

@@ -16,6 +16,7 @@ const WITHIN: Duration = Duration::from_secs(5);
 impl Site {
     pub async fn shutdown(self: &Arc<Self>) -> Result<(), Error> {
         let backlog = &self.process.backlog;
+        self.has_shut_down.send_replace(true);
         self.closing.store(true, SeqCst);
         let done =
             self.comes_to(WITHIN, || self.leases.load(SeqCst) == 0 && backlog.is_done()).await;
