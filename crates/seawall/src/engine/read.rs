@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use super::flight::{Flight, Mark, Waiter};
 use super::lease::{Claim, Foreign, Held};
 use super::look::{Earlier, Sighting};
@@ -18,6 +20,8 @@ const PATIENCE: usize = 2;
 const MOST_LOST_RACES: usize = 8;
 const FIRST_POLL: Duration = Duration::from_millis(4);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
+/// How long a lease is kept for the first caller, who may never be polled again.
+const TURN_KEPT: Duration = Duration::from_millis(100);
 
 /// What the callers who are still waiting have been through.
 #[derive(Default)]
@@ -97,7 +101,7 @@ impl Engine {
                 {
                     return Box::pin(self.wait(flight, mark, &sighting, until, history)).await;
                 }
-                Box::pin(self.load(flight, Claim::Unshared)).await;
+                Box::pin(self.load_in_turn(flight, Claim::Unshared)).await;
             }
             Step::Load => {
                 if !Box::pin(self.lease_and_load(flight, mark, sighting, history)).await {
@@ -146,9 +150,19 @@ impl Engine {
         if matches!(claim, Claim::Local { .. }) && flight.is_loading_beside() {
             self.wait_for_beside(flight, mark).await;
         } else {
-            self.load(flight, claim).await;
+            self.load_in_turn(flight, claim).await;
         }
         true
+    }
+
+    /// The first caller may still be at its own look. If a later one got the lease, and its reply
+    /// had to follow the first's, as in a pipeline, each would wait for the other.
+    async fn load_in_turn(self: &Arc<Self>, flight: &Arc<Flight>, claim: Claim) {
+        let deadline = self.site.now() + TURN_KEPT;
+        while flight.would_lend_out_of_turn() && self.site.now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+        self.load(flight, claim).await;
     }
 
     fn serve_stored(
@@ -219,7 +233,7 @@ impl Engine {
         } else if flight.is_loading_beside() {
             self.wait_for_beside(flight, mark).await;
         } else {
-            self.load(flight, Claim::offline(flight)).await;
+            self.load_in_turn(flight, Claim::offline(flight)).await;
         }
     }
 

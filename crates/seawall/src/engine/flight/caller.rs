@@ -79,7 +79,7 @@ pub(in crate::engine) struct Waiter {
     pub priority: Priority,
     pub deadline: Time,
     pub(super) arrived: Time,
-    ticket: u64,
+    pub(super) ticket: u64,
     reply: oneshot::Sender<Reply>,
 }
 

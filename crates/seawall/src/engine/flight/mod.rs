@@ -65,6 +65,7 @@ struct Overtime {
 
 #[derive(Default)]
 struct State {
+    /// In the order of their tickets, which isn't that of their joining.
     waiters: Vec<Waiter>,
     tickets: u64,
     /// How often the key may have changed.
@@ -117,7 +118,8 @@ impl Flight {
             let room = state.waiters.len();
             state.waiters.reserve_exact(room.max(1));
         }
-        state.waiters.push(waiter);
+        let place = state.waiters.partition_point(|other| other.ticket < waiter.ticket);
+        state.waiters.insert(place, waiter);
         // One who only peeks mustn't be kept waiting for another's lease.
         if peeks && !is_idle {
             self.wake(state);
@@ -176,6 +178,13 @@ impl Flight {
         let state = self.state.lock();
         let loaders = state.waiters.iter().filter(|waiter| waiter.can_load());
         loaders.map(|w| (w.priority, w.deadline)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// Whether the next job would take the lease while an earlier caller may be yet to join.
+    pub(super) fn would_lend_out_of_turn(&self) -> bool {
+        let state = self.state.lock();
+        let leases_later = |next: &Waiter| matches!(next.job, Some(Job::Lease)) && next.ticket > 0;
+        state.seated > 0 && state.waiters.iter().find(|it| it.can_load()).is_some_and(leases_later)
     }
 
     /// The first loader; its caller waits on. A caller who wants the lease is taken whole.
