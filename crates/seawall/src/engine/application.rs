@@ -100,7 +100,7 @@ impl Beside {
             }
             _ => LeaseToken(unique()),
         };
-        let is_refresh = old.is_some();
+        let (is_refresh, is_in_store) = (old.is_some(), matches!(claim, Claim::Leased(_)));
         let too_many = engine.notes.lent.fetch_add(1, Relaxed) >= MOST_LENT;
         let mut verdict = None;
         let loading = async {
@@ -120,7 +120,14 @@ impl Beside {
                 biased;
                 Ok((fetched, verdict)) = filled => (fetched, Some(verdict)),
                 () = holder.closed() => return Err(Error::NotCached),
-                () = sleep(engine.policy.timeout) => return Err(Error::NotCached),
+                () = sleep(engine.policy.timeout) => {
+                    if !(is_in_store && Box::pin(engine.has_ended(flight, token)).await) {
+                        engine.counters.origin_call(engine.policy.timeout);
+                        engine.tally(flight, Some(&Error::TimedOut), is_refresh);
+                    }
+                    // Its waiters share no failure: one of them takes over.
+                    return Err(Error::NotCached);
+                }
             };
             engine.counters.origin_call(engine.site.now() - began.time);
             Ok((fetched.ok_or_else(application_failed)?, began))
@@ -158,6 +165,12 @@ impl Engine {
                 Ok(false)
             }
         }
+    }
+
+    /// Another process may have ended the lease, and counted its load, since the last renewal.
+    async fn has_ended(&self, subject: &Subject, token: LeaseToken) -> bool {
+        let looked = self.look(subject, &subject.key, &mut Earlier::default()).await;
+        looked.is_ok_and(|sighting| sighting.entry.stamp != token.0)
     }
 
     async fn end_lease_in_store(
