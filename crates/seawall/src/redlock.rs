@@ -30,6 +30,11 @@ impl Renew for Majority<'_> {
 }
 
 impl Redlock {
+    pub fn servers_up(&self) -> usize {
+        let statuses = self.servers.iter().map(|server| server.status());
+        statuses.filter(|status| status.nodes_up >= status.nodes.max(1)).count()
+    }
+
     /// Runs `work` under the lock, or without it if no majority is had within `patience`.
     pub async fn hold<T>(
         &self,

@@ -41,6 +41,10 @@ pub struct SeawallBuilder {
 pub struct Status {
     /// The store.
     pub store: StoreStatus,
+    /// The number of Redlock servers.
+    pub redlock_servers: usize,
+    /// How many of them answer.
+    pub redlock_servers_up: usize,
     /// The longest that a local copy is trusted without word from the store.
     pub max_lag: Duration,
     /// The longest that a key waits for a loading process that has died.
@@ -99,9 +103,11 @@ impl Seawall {
     pub fn status(&self) -> Status {
         let (local_entries, local_bytes) = self.site.process.local.usage();
         let pending_invalidations = self.site.process.backlog.pending();
-        let tick = self.site.store.tick();
+        let (tick, redlock) = (self.site.store.tick(), self.site.redlock.as_ref());
         Status {
             store: self.site.store.status(),
+            redlock_servers: redlock.map_or(0, |redlock| redlock.servers.len()),
+            redlock_servers_up: redlock.map_or(0, Redlock::servers_up),
             max_lag: self.site.context.max_lag,
             takeover: ttl_covering(LEASE, tick) + tick.max(RENEW_EVERY),
             pending_invalidations,

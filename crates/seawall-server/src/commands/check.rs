@@ -1,11 +1,12 @@
-//! `seawall check`: tries the file, the store, each origin and each query.
+//! `seawall check`: tries the file, the store, Redlock, each origin and each query.
 
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use seawall::{Seawall, Status};
+use anyhow::{Result, ensure};
+use futures_util::stream;
+use seawall::{BoxError, Event, KeyState, Seawall, Status};
 
 use crate::config::{Config, Lookup, StoreSettings};
 use crate::routes::Routes;
@@ -37,17 +38,32 @@ pub async fn run(path: &Path) -> Result<()> {
 /// The store's kind, and what it can promise.
 async fn check_store(settings: &StoreSettings) -> Result<String> {
     let wall = settings.connect().await?;
-    let Status { store, max_lag, takeover, .. } = wall.status();
+    let Status { store, redlock_servers, redlock_servers_up, max_lag, takeover, .. } =
+        wall.status();
     if store.nodes_up < store.nodes.max(1) {
         let (up, nodes) = (store.nodes_up, store.nodes.max(1));
         let problem =
             format!("{up} of its {nodes} nodes answer; check its address, and that it is running");
         return Err(settings.place.error("store", problem).into());
     }
+    if redlock_servers_up < redlock_servers {
+        let problem = format!(
+            "{redlock_servers_up} of its {redlock_servers} servers answer; \
+             check each one's address, and that it is running"
+        );
+        return Err(settings.place.error("redlock", problem).into());
+    }
+    let mut events = wall.events();
     try_a_key(&wall).await.map_err(|error| {
         settings.place.error("store", format!("a key of the namespace can't be used: {error}"))
     })?;
     let _ = wall.shutdown().await;
+    while let Ok(event) = events.try_recv() {
+        if matches!(event, Event::RedlockSkipped { .. }) {
+            let problem = "no lock could be taken; check that its servers allow writes and scripts";
+            return Err(settings.place.error("redlock", problem).into());
+        }
+    }
 
     let takeover = &*format!("within {takeover:?}");
     let (woken, takeover, lag) = match (&settings.store, store.pushes) {
@@ -64,11 +80,19 @@ async fn check_store(settings: &StoreSettings) -> Result<String> {
     Ok(lines.join("\n      "))
 }
 
-/// Connecting touches no key, so it doesn't show what an ACL forbids. This reads and deletes a key
-/// that nobody has. Only the cache's own token is left, until it expires.
+/// Connecting touches no key, so it doesn't show an ACL's limits, or that the store is full. This
+/// loads, stores and deletes a key that nobody has. Only the cache's token is left, until it expires.
 async fn try_a_key(wall: &Seawall) -> Result<()> {
-    let cache = wall.cache::<u64, Vec<u8>>("seawall-check").ttl(Duration::from_secs(1));
-    let (cache, key) = (cache.build_bytes()?, fastrand::u64(..));
-    cache.explain(&key).await?;
+    let cache = wall.cache("seawall-check").ttl(Duration::from_secs(30));
+    let cache = cache.loader(async |_: u64| Ok::<_, BoxError>(Some(true))).build()?;
+    let key = fastrand::u64(..);
+    // Unlike a read, a warm-up doesn't go around the store.
+    if let Some(error) = cache.warm(stream::iter([key])).await.first_error {
+        return Err(error.into());
+    }
+    ensure!(
+        cache.explain(&key).await?.state == KeyState::Fresh,
+        "it was gone as soon as it was stored"
+    );
     Ok(cache.invalidate(&key).await?)
 }
