@@ -110,7 +110,7 @@ async fn check_and_warm_scan_no_table_for_a_filter() {
 }
 
 #[tokio::test]
-async fn check_reads_and_deletes_a_key_of_the_namespace() {
+async fn check_stores_and_deletes_a_key_of_the_namespace() {
     let (folder, redis) = (tempfile::tempdir().unwrap(), Redis::start().await);
     let check = async |rights: &[&str]| {
         let user = ["ACL", "SETUSER", "app", "reset", "on", ">sesame", "+@all"];
@@ -120,7 +120,7 @@ async fn check_reads_and_deletes_a_key_of_the_namespace() {
             format!("store = '{store}'\nnamespace = 'shop'\n[route.own]\nkey = 'own'\nttl = '1h'");
         run(seawall("check").arg(save(folder.path(), "shop.toml", text))).await
     };
-    for rights in [&["~sw:*"][..], &["~shop:*", "-del"]] {
+    for rights in [&["~sw:*"][..], &["~shop:*", "-del"], &["~shop:*", "-@scripting"]] {
         let message = check(rights).await.unwrap_err();
         assert_has(&message, &["shop.toml:1: store", "namespace", "permission"]);
         assert!(!message.contains("ok  store") && !message.contains("sesame"), "{message}");
@@ -130,6 +130,26 @@ async fn check_reads_and_deletes_a_key_of_the_namespace() {
         assert_has(&key, &["seawall-check"]);
         assert!(redis.query::<i64>(&["PTTL", &key]).await > 0, "{key} stays for ever");
     }
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert_has(&check(&["~shop:*"]).await.unwrap_err(), &["shop.toml:1: store", "OOM"]);
+}
+
+#[tokio::test]
+async fn check_fails_if_a_redlock_server_is_down_or_no_lock_can_be_had() {
+    let (folder, store) = (tempfile::tempdir().unwrap(), Redis::start().await);
+    let mut locks = [Redis::start().await, Redis::start().await, Redis::start().await];
+    let (store, urls) = (store.url(), locks.each_ref().map(Redis::url));
+    let text =
+        format!("store = '{store}'\nredlock = {urls:?}\n[route.own]\nkey = 'own'\nttl = '1h'");
+    let file = save(folder.path(), "shop.toml", text);
+    let check = async || run(seawall("check").arg(&file)).await;
+    check().await.unwrap();
+    for server in &locks[..2] {
+        server.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    }
+    assert_has(&check().await.unwrap_err(), &["shop.toml:2: redlock", "no lock"]);
+    locks[0].kill();
+    assert_has(&check().await.unwrap_err(), &["shop.toml:2: redlock", "2 of its 3 servers"]);
 }
 
 on!([sqlite, postgres, mariadb] {
@@ -260,6 +280,12 @@ async fn warm_fails_when_nothing_would_be_kept_and_ignores_a_proxy_in_the_enviro
     assert_has(
         &warm(&format!("store = '{}'", redis.url())).await.unwrap_err(),
         &["1 failed", "500"],
+    );
+    redis.run(&["FLUSHALL"]).await;
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert_has(
+        &warm(&format!("store = '{}'", redis.url())).await.unwrap_err(),
+        &["0 found", "1 failed", "OOM"],
     );
     assert_eq!((origin.requests(), proxy.requests()), (1, 0));
 }

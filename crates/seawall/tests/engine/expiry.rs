@@ -172,6 +172,34 @@ async fn keep_warm_keeps_a_key_whose_first_read_finds_a_local_copy() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keep_warm_ends_with_its_cache_whether_it_is_asleep_or_reading() {
+    for ttl in [MINUTE, ms(100)] {
+        let table = Table::of(20, ms(300));
+        let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        let (wall, before) = (Seawall::in_process(), tasks());
+        let cache = table.cache(&wall).ttl(ttl).keep_warm(60 * MINUTE).build().unwrap();
+        for id in 0..20 {
+            get(&cache, id).await;
+            sleep(ms(7)).await;
+        }
+        drop(cache);
+        sleep(ms(2000)).await;
+        assert_eq!(tasks(), before, "{ttl:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_warm_ends_at_a_shutdown() {
+    let (table, wall) = (Table::of(2, ms(0)), Seawall::in_process());
+    let cache = table.cache(&wall).keep_warm(60 * MINUTE).build().unwrap();
+    get(&cache, 0).await;
+    wall.shutdown().await.unwrap();
+    get(&cache, 1).await;
+    sleep(5 * MINUTE).await;
+    assert_eq!(table.queries(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fleet_that_warms_together_loads_each_key_once() {
     let (table, wall) = (Table::of(900, ms(20)), Seawall::in_process());
     let fleet = [(); 3].map(|()| table.batched(&wall).build().unwrap());

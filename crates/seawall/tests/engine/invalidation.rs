@@ -1,3 +1,4 @@
+use futures_util::FutureExt;
 use seawall::{Consistency, Error, Seawall, Source, WriteError};
 use tokio::time::sleep;
 
@@ -191,4 +192,47 @@ async fn a_warm_up_that_was_overtaken_stores_nothing() {
     };
     tokio::join!(cache.warm(futures_util::stream::iter([0])), write);
     assert_eq!(get(&cache, 0).await, some("new"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_a_write_whose_caller_has_left_and_says_if_it_is_unfinished() {
+    for (commit, ends_in_time) in [(ms(1000), true), (MINUTE, false)] {
+        let (table, wall) = (Table::of(1, ms(0)), Seawall::in_process());
+        let cache = table.cache(&wall).ttl(10 * MINUTE).build().unwrap();
+        get(&cache, 0).await;
+        let write = cache.invalidate_after([0], sleep(commit).map(Ok::<_, Error>));
+        assert!(write.now_or_never().is_none());
+        assert_eq!(wall.shutdown().await.is_ok(), ends_in_time);
+        let state = cache.explain(&0).await.unwrap().state;
+        assert_eq!(state == seawall::KeyState::Missing, ends_in_time);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn settle_is_the_longest_of_the_caches_that_are_still_there() {
+    for by_tag in [false, true] {
+        let (table, wall) = (Table::of(1, ms(0)), Seawall::in_process());
+        let [long, short] =
+            [5000, 1000].map(|lag| tagged(&table, &wall).settle(ms(lag)).build().unwrap());
+        let cache = tagged(&table, &wall).build().unwrap();
+        let repeated_after = async || {
+            let invalidated =
+                if by_tag { wall.invalidate_tag("all").await } else { cache.invalidate(&0).await };
+            invalidated.unwrap();
+            get(&cache, 0).await;
+            sleep(ms(100)).await;
+            for seconds in 1..=6 {
+                sleep(ms(1000)).await;
+                if cache.read(&0).await.unwrap().source == Source::Origin {
+                    return Some(seconds);
+                }
+            }
+            None
+        };
+        assert_eq!(repeated_after().await, Some(5));
+        drop(long);
+        assert_eq!(repeated_after().await, Some(1));
+        drop(short);
+        assert_eq!(repeated_after().await, None);
+    }
 }

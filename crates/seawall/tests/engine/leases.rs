@@ -109,3 +109,26 @@ async fn a_lease_is_counted_and_reported_alike_wherever_it_ends() {
         assert_eq!((counts[filler], counts[1 - filler]), ([3, 3, 2, 1, 1], [0; 5]));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_outlasts_the_timeout_is_a_failed_load_and_passes_to_a_waiter() {
+    let wall = Seawall::in_process();
+    let (fleet, mut events) = (fleet(&wall), wall.events());
+    let _kept = fleet[0].lease(&1, None).await.unwrap();
+    assert!(fleet[1].lease(&1, Some(MINUTE)).await.unwrap().lease.is_some());
+    assert!(matches!(events.try_recv(), Ok(Event::LoadFailed { error: Error::TimedOut, .. })));
+    let stats = fleet[0].stats();
+    assert_eq!([stats.loads, stats.origin_calls, stats.failed_loads], [1; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_filled_elsewhere_just_in_time_has_not_timed_out() {
+    let wall = Seawall::in_process();
+    // The holder would hear of the fill at its first renewal, which is later than this.
+    let fleet: [Items; 2] =
+        [(); 2].map(|()| wall.cache("item").ttl(MINUTE).timeout(ms(200)).build().unwrap());
+    let lease = fleet[0].lease(&1, None).await.unwrap().lease.unwrap();
+    assert!(fleet[1].fill(&1, lease.token(), "value".into(), None).await.unwrap());
+    sleep(ms(1000)).await;
+    assert_eq!(fleet.map(|cache| cache.stats().loads), [0, 1]);
+}

@@ -2,7 +2,8 @@
 //!
 //! `random` runs seeded mixes of features and faults, and checks each history against the
 //! promises. `SEAWALL_SEEDS=A..B` chooses the seeds, and a seed always replays the same.
-//! `outages` holds single faults that have an exact right outcome.
+//! `outages` holds single faults that have an exact right outcome, and `warming` those that
+//! meet a warm-up or `keep_warm`.
 
 mod faults;
 mod network;
@@ -10,6 +11,7 @@ mod node;
 mod outages;
 mod random;
 mod scenario;
+mod warming;
 mod world;
 
 use std::time::Duration;

@@ -12,9 +12,9 @@ use crate::network::{Between, Shape, Trouble};
 use crate::scenario::Scenario;
 use crate::world::{Ailment, Process, Way, World};
 
-const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
 
-async fn fleet<const N: usize>(scenario: Scenario) -> (Arc<World>, [Process; N]) {
+pub async fn fleet<const N: usize>(scenario: Scenario) -> (Arc<World>, [Process; N]) {
     fastrand::seed(1);
     let world = World::new(scenario, |_| true);
     let processes = std::array::from_fn(|id| world.start(id));
@@ -146,6 +146,18 @@ async fn shutdown_waits_for_pending_invalidations_and_says_if_they_are_lost() {
         writer.write(0, true, Way::Key).await.unwrap_err();
         assert_eq!(writer.wall.shutdown().await.is_ok(), lands);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_repeats_that_are_being_sent() {
+    let (world, [writer]) = fleet(Scenario::plain(Shape { delay: 20, ..Shape::REDIS })).await;
+    sleep(ms(100)).await;
+    let cache = writer.wall.cache::<u32, u8>("item").ttl(HOUR).settle(ms(2000)).build().unwrap();
+    let commands = || world.network.state().nodes[0].commands;
+    cache.invalidate_many(&Vec::from_iter(0..3000)).await.unwrap();
+    let before = commands();
+    writer.wall.shutdown().await.unwrap();
+    assert!(commands() - before >= 3000, "{}", commands() - before);
 }
 
 #[tokio::test(start_paused = true)]
@@ -573,4 +585,49 @@ async fn a_warm_up_that_has_waited_out_two_leases_waits_on() {
     }
     sleep(ms(200)).await;
     assert!(world.history().loads.is_empty() && lease.lease.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_goes_to_the_caller_who_asked_first() {
+    let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    for key in 0..20 {
+        let asking = (0..5).map(|_| Box::pin(process.cache.lease(&key, None)));
+        let (leased, winner, _) = futures_util::future::select_all(asking).await;
+        assert_eq!((winner, leased.unwrap().lease.is_some()), (0, true));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_caller_who_runs_late_keeps_its_turn_for_the_lease_but_not_for_long() {
+    for (late, keeps_its_turn) in [(ms(50), true), (ms(200), false)] {
+        let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        let [mut first, mut second] = [(); 2].map(|()| Box::pin(process.cache.lease(&0, None)));
+        assert!((&mut first).now_or_never().is_none());
+        let overtook = tokio::time::timeout(late, &mut second).await;
+        assert_eq!(overtook.is_err(), keeps_its_turn);
+        let winner = if let Ok(second) = overtook { second } else { first.await };
+        assert!(winner.unwrap().lease.is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_is_full_now_and_then_does_not_keep_the_origin_scanning() {
+    let (world, processes) = fleet::<3>(Scenario::plain(Shape::REDIS)).await;
+    let scans = Arc::new(AtomicUsize::new(0));
+    let caches = processes.map(|process| {
+        let scans = scans.clone();
+        let scan = move || {
+            scans.fetch_add(1, SeqCst);
+            futures_util::stream::iter([Ok::<_, BoxError>(0)])
+        };
+        process.wall.cache::<u32, u8>("item").ttl(HOUR).filter(scan).build().unwrap()
+    });
+    for key in 0..200 {
+        sleep(ms(1000)).await;
+        world.fill_memory(0, ms(100));
+        caches[0].invalidate(&key).await.unwrap();
+    }
+    assert!(scans.load(SeqCst) <= 30, "{scans:?}");
+    sleep(ms(130_000)).await;
+    assert!(caches.iter().all(|cache| cache.stats().filter_bytes.is_some()));
 }

@@ -1,6 +1,8 @@
 //! Servers that die under a fleet, and a slow network.
 
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -159,4 +161,39 @@ async fn a_value_that_makes_redis_close_the_connection_removes_the_old_one_and_i
     assert_eq!(fleet.database.loads(), before + 1);
     eventually("the old value goes", async || !redis.query::<bool>(&["EXISTS", "sw:row:1"]).await)
         .await;
+}
+
+#[tokio::test]
+async fn a_full_redis_takes_an_invalidation_and_no_filter_rejects_its_key() {
+    for writer_has_a_filter in [false, true] {
+        let (redis, scans) = (Redis::start().await, Arc::new(AtomicUsize::new(0)));
+        let filtered = |rows: Rows| {
+            let scans = scans.clone();
+            rows.filter(move || {
+                scans.fetch_add(1, SeqCst);
+                futures_util::stream::iter([Ok::<_, Error>(1)])
+            })
+        };
+        let fleet = Fleet::start(&redis.url(), Seawall::builder(), filtered).await;
+        let plain = Fleet::start(&redis.url(), Seawall::builder(), |rows| rows).await;
+        let rejections = async |id| {
+            let explained = join_all(fleet.caches.iter().map(|cache| cache.explain(&id))).await;
+            explained.iter().filter(|it| it.as_ref().unwrap().rejected_by_filter).count()
+        };
+        eventually("all have the filter", async || rejections(2).await == PROCESSES).await;
+
+        // A full Redis lets a script rewrite a key, so the log is brought to need a new segment.
+        plain.caches[0].invalidate_many(&[1; 512]).await.unwrap();
+        redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+        let (writer, before) =
+            (if writer_has_a_filter { &fleet } else { &plain }, scans.load(SeqCst));
+        writer.caches[0].invalidate(&2).await.unwrap();
+        assert_eq!(writer.walls[0].status().pending_invalidations, 0);
+        sleep(MAX_LAG).await;
+        eventually("no filter rejects the key", async || rejections(2).await == 0).await;
+        assert_eq!(scans.load(SeqCst), before);
+
+        redis.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
+        eventually("the filter is back", async || rejections(3).await == PROCESSES).await;
+    }
 }

@@ -1,0 +1,79 @@
+use futures_util::stream;
+use seawall::Error;
+use tokio::time::sleep;
+
+use crate::ms;
+use crate::network::{Between, Shape, Trouble};
+use crate::outages::{HOUR, fleet};
+use crate::scenario::Scenario;
+use crate::world::Ailment;
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_fails_and_loads_nothing_while_the_store_is_down_or_full() {
+    for is_full in [false, true] {
+        let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        process.read(0).await.unwrap();
+        match is_full {
+            true => world.fill_memory(0, HOUR),
+            false => world.trouble(Between::ALL, Trouble::Down, HOUR),
+        }
+        let warmed = process.cache.warm(stream::iter(1..=10)).await;
+        assert_eq!((warmed.found, warmed.failed), (0, 10));
+        assert!(matches!(warmed.first_error, Some(Error::Store(_))));
+        assert_eq!(world.history().loads.len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_whose_value_is_not_taken_fails_and_a_caller_who_shares_its_load_does_not() {
+    for is_full in [false, true] {
+        let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+        world.ail(Ailment::Takes(ms(300)), HOUR);
+        let (warmed, read) = tokio::join!(process.cache.warm(stream::iter([0])), async {
+            sleep(ms(100)).await;
+            match is_full {
+                true => world.fill_memory(0, HOUR),
+                false => world.trouble(Between::ALL, Trouble::Down, HOUR),
+            }
+            process.read(0).await
+        });
+        assert!(matches!(warmed.first_error, Some(Error::Store(_))));
+        assert_eq!((read.unwrap(), world.history().loads.len()), (Some(0), 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_warm_backs_off_while_the_origin_fails_and_resumes_when_it_is_well() {
+    // With one key the breaker stays closed.
+    for keys in [1, 20] {
+        let (keep_warm, stale_while_refresh, stale_if_error) = (HOUR, HOUR, HOUR);
+        let plain = Scenario::plain(Shape::REDIS);
+        let scenario = Scenario { keep_warm, stale_while_refresh, stale_if_error, ..plain };
+        let (world, [process]) = fleet(scenario).await;
+        for key in 0..keys {
+            process.read(key).await.unwrap();
+        }
+        world.ail(Ailment::Fails, ms(240_000));
+        sleep(ms(120_000)).await;
+        let commands = || world.network.state().nodes[0].commands;
+        let before = commands();
+        sleep(ms(100_000)).await;
+        // Heartbeats take 200.
+        assert!(commands() - before < 200 + 50 * keys, "{}", commands() - before);
+
+        sleep(ms(100_000)).await;
+        for key in 0..keys {
+            assert_eq!(process.cache.explain(&key).await.unwrap().state, seawall::KeyState::Fresh);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_warm_loads_nothing_without_the_store() {
+    let scenario = Scenario { keep_warm: HOUR, ..Scenario::plain(Shape::REDIS) };
+    let (world, [process]) = fleet(scenario).await;
+    process.read(0).await.unwrap();
+    world.trouble(Between::ALL, Trouble::Down, HOUR);
+    sleep(ms(120_000)).await;
+    assert_eq!(world.history().loads.len(), 1);
+}
