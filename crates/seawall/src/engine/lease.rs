@@ -18,7 +18,7 @@ use crate::tags::{PerTag, Token};
 /// On what terms a load runs.
 pub(super) enum Claim {
     /// For the fleet.
-    Leased(Held),
+    Leased(Box<Held>),
     /// For this process, which may keep a copy that depends on `tokens`.
     Local { tokens: PerTag<Token>, beside: Option<Foreign> },
     /// For the callers who are already waiting.
@@ -52,12 +52,13 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// Gives `None` if the entry has changed since it was sighted.
+    /// Gives `None` if the entry has changed since it was sighted. It is boxed because each
+    /// future that it passes through keeps room for it.
     pub async fn take(
         engine: &Arc<Engine>,
         subject: &Subject,
         sighting: Sighting,
-    ) -> Result<Option<Self>, StoreError> {
+    ) -> Result<Option<Box<Self>>, StoreError> {
         let Sighting { entry, version, tokens, .. } = sighting;
         let entry =
             engine.policy.leased(Entry { label: subject.label, ..entry }, engine.site.now());
@@ -66,7 +67,7 @@ impl Held {
             engine.site.leases.fetch_add(1, SeqCst);
             let (engine, key, version) =
                 (engine.clone(), subject.key.clone(), Some(written.version));
-            Self { engine, key, entry, version, tokens, stop_if_lost: false }
+            Box::new(Self { engine, key, entry, version, tokens, stop_if_lost: false })
         }))
     }
 

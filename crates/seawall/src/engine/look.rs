@@ -50,8 +50,14 @@ impl Engine {
             return Err(StoreError::Unreachable("an invalidation of the key is pending".into()));
         }
         let asked = site.now();
-        let (read, tokens) = join(site.store.read(key), self.tokens(subject, ttl)).await;
-        let (read, mut tokens) = (read?, tokens?);
+        let (read, mut tokens) = match self.known_tokens(subject, ttl, asked) {
+            Some(tokens) => (site.store.read(key).await?, tokens),
+            None => {
+                let both = join(site.store.read(key), self.read_tokens(subject, ttl));
+                let (read, tokens) = Box::pin(both).await;
+                (read?, tokens?)
+            }
+        };
 
         let stamp = read.record.as_ref().and_then(Entry::stamp_of);
         let written_after = if stamp == earlier.stamp { Time::ZERO } else { earlier.asked };
@@ -91,13 +97,18 @@ impl Engine {
         subject: &Subject,
         ttl: Duration,
     ) -> Result<PerTag<Token>, StoreError> {
-        let now = self.site.now();
-        let tags = subject.tags.iter().enumerate();
-        let known = tags.map(|(index, tag)| tag.known(now, self.token_life(index, ttl)));
-        match known.collect::<Option<PerTag<_>>>().filter(|_| !self.policy.strict) {
+        match self.known_tokens(subject, ttl, self.site.now()) {
             Some(known) => Ok(known),
             None => Box::pin(self.read_tokens(subject, ttl)).await,
         }
+    }
+
+    fn known_tokens(&self, subject: &Subject, ttl: Duration, now: Time) -> Option<PerTag<Token>> {
+        let mut known = PerTag::with_capacity(subject.tags.len());
+        for (index, tag) in subject.tags.iter().enumerate() {
+            known.push(tag.known(now, self.token_life(index, ttl))?);
+        }
+        (!self.policy.strict).then_some(known)
     }
 
     pub(super) async fn read_tokens(

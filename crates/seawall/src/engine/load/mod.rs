@@ -177,7 +177,7 @@ impl Engine {
         };
         let loaded = match &mut claim {
             Claim::Leased(held) => {
-                renewing(held, loading).await.unwrap_or(Err(Error::ShuttingDown))
+                renewing(&mut **held, loading).await.unwrap_or(Err(Error::ShuttingDown))
             }
             _ => loading.await,
         };

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::TryFutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{Interval, MissedTickBehavior, interval};
@@ -76,10 +77,11 @@ impl<W: Wire> Pipeline<W> {
         Self { queue, pushes, task: task.abort_handle() }
     }
 
-    pub async fn call(&self, request: W::Request) -> Result<W::Reply, StoreError> {
+    /// Queues `request` at once, so that the future holds nothing of it.
+    pub fn call(&self, request: W::Request) -> impl Future<Output = Result<W::Reply, StoreError>> {
         let (caller, reply) = oneshot::channel();
         let _ = self.queue.send((request, caller));
-        reply.await.map_err(|_| self.pushes.cause())
+        reply.map_err(|_| self.pushes.cause())
     }
 }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::Either::{Left, Right};
 
+use super::connection::Asked;
 use super::node::Node;
 use super::resp::{Complaint, Reply};
 use crate::store::link::Session;
@@ -67,10 +70,17 @@ pub enum Path {
 
 impl Target {
     pub async fn read(self, key: &str) -> Result<Read, Failure> {
-        let watch = self.session.watch();
-        let (pttl, bytes) = match self.read_merged(key).await? {
-            Some(found) => found,
-            None => Box::pin(self.read_alone(key)).await?,
+        let (watch, connection) = (self.session.watch(), &self.session.connection);
+        // Behind a proxy, one dead server would fail the whole `MGET`.
+        let merged = match self.path == Path::Whole && connection.abilities.tracking {
+            true => connection.read_merged(key).await?,
+            false => Default::default(),
+        };
+        let (pttl, bytes) = match merged {
+            [Reply::Integer(pttl), Reply::Text(bytes)] => (pttl, Some(bytes)),
+            [Reply::Integer(-2), Reply::Nil] => (-2, None),
+            // The `MGET` can't be used, or leaves the answer in doubt.
+            _ => Box::pin(self.read_alone(key)).await?,
         };
         let record = bytes.map(|bytes| {
             // -2: written between the two commands. -1: someone removed its expiry.
@@ -82,19 +92,6 @@ impl Target {
         // No push comes for an absent key that is created where its slot is moving to.
         let watch = watch.filter(|_| record.is_some() || self.path == Path::Whole);
         Ok(Read { record, watch })
-    }
-
-    /// Gives `None` where `MGET` can't be used, or leaves the answer in doubt.
-    async fn read_merged(&self, key: &str) -> Result<Option<(i64, Option<Bytes>)>, Failure> {
-        // Behind a proxy, one dead server would fail the whole `MGET`.
-        if self.path != Path::Whole || !self.session.connection.abilities.tracking {
-            return Ok(None);
-        }
-        Ok(match self.session.connection.read_merged(key).await? {
-            [Reply::Integer(pttl), Reply::Text(bytes)] => Some((pttl, Some(bytes))),
-            [Reply::Integer(-2), Reply::Nil] => Some((-2, None)),
-            _ => None,
-        })
     }
 
     async fn read_alone(&self, key: &str) -> Result<(i64, Option<Bytes>), Failure> {
@@ -118,50 +115,43 @@ impl Target {
         self,
         key: &str,
         expected: Option<&Version>,
-        write: Write,
+        write: &Write,
     ) -> Result<Option<Written>, Failure> {
-        let (bytes, ttl, watch) = match &write {
+        let (bytes, ttl, watch) = match write {
             Write::Put { bytes, ttl, watch } => {
                 let millis = (*ttl).min(LONGEST_TTL).as_millis().max(1) as u64;
                 (&bytes[..], Some(millis), watch.then(|| self.session.watch()).flatten())
             }
             Write::Remove => (&[][..], None, None),
         };
-        let mut digits = [itoa::Buffer::new(); 2];
-        let ([life_digits, ttl_digits], key) = (&mut digits, key.as_bytes());
-        let ttl = ttl.map_or("", |ttl| ttl_digits.format(ttl)).as_bytes();
-        let reply = if expected.is_none() && !ttl.is_empty() && watch.is_none() {
-            self.send(&[b"SET", key, bytes, b"NX", b"PX", ttl]).await?
-        } else {
+        let tracking = self.session.connection.abilities.tracking;
+        let script: &Script = if tracking { &TRACKED_SWAP } else { &PLAIN_SWAP };
+        let send = |verb: &str, script: &str| {
+            let mut digits = [itoa::Buffer::new(); 2];
+            let ([life_digits, ttl_digits], key) = (&mut digits, key.as_bytes());
+            let ttl = ttl.map_or("", |ttl| ttl_digits.format(ttl)).as_bytes();
+            if expected.is_none() && !ttl.is_empty() && watch.is_none() {
+                return self.send(&[b"SET", key, bytes, b"NX", b"PX", ttl]);
+            }
             let stamp = expected.into_iter().flat_map(|version| b"=".iter().chain(&version.stamp));
             let stamp: ArrayVec<u8, { 1 + STAMP_LEN }> = stamp.copied().collect();
             let life = expected.and_then(|version| version.hint);
             let life = life.map_or("", |(life, _)| life_digits.format(life)).as_bytes();
             let watch = if watch.is_some() { b"1" } else { b"0" };
-            self.run_swap([key, &stamp, life, ttl, watch, bytes]).await?
+            let (verb, script) = (verb.as_bytes(), script.as_bytes());
+            self.send(&[verb, script, b"1", key, &stamp, life, ttl, watch, bytes])
         };
+        let mut reply = send("EVALSHA", &script.sha).await?;
+        if matches!(&reply, Reply::Error(error) if error.code() == "NOSCRIPT") {
+            // This also loads it, on whichever server holds the key; proxies lack `SCRIPT LOAD`.
+            reply = send("EVAL", &script.source).await?;
+        }
         match reply {
             _ if reply == Reply::Integer(1) || reply.is_ok() => {
                 Ok(Some(Written { version: Version::of(bytes, None), watch }))
             }
             Reply::Nil | Reply::Integer(0) => Ok(None),
             other => Err(self.failure(other)),
-        }
-    }
-
-    /// `EVAL` also loads the script, on whichever server holds the key; proxies lack `SCRIPT LOAD`.
-    async fn run_swap(&self, arguments: [&[u8]; 6]) -> Result<Reply, StoreError> {
-        let tracking = self.session.connection.abilities.tracking;
-        let script: &Script = if tracking { &TRACKED_SWAP } else { &PLAIN_SWAP };
-        let [key, stamp, life, ttl, watch, bytes] = arguments;
-        let mut words =
-            [b"EVALSHA", script.sha.as_bytes(), b"1", key, stamp, life, ttl, watch, bytes];
-        match self.send(&words).await? {
-            Reply::Error(error) if error.code() == "NOSCRIPT" => {
-                (words[0], words[1]) = (b"EVAL", script.source.as_bytes());
-                self.send(&words).await
-            }
-            reply => Ok(reply),
         }
     }
 
@@ -172,11 +162,11 @@ impl Target {
         }
     }
 
-    async fn send(&self, command: &[&[u8]]) -> Result<Reply, StoreError> {
+    fn send<'a>(&'a self, command: &[&[u8]]) -> impl Asked<Reply> + use<'a> {
         let connection = &self.session.connection;
         match self.path {
-            Path::Asked => connection.ask_both([&[b"ASKING"], command]).await.map(|[_, it]| it),
-            _ => connection.ask(command).await,
+            Path::Asked => Left(connection.ask_both([&[b"ASKING"], command]).map_ok(|[_, it]| it)),
+            _ => Right(connection.ask(command)),
         }
     }
 

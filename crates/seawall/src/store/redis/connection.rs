@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::BytesMut;
+use futures_util::TryFutureExt;
 use smallvec::SmallVec;
 
 use super::handshake::{Abilities, Handshake};
@@ -11,6 +12,11 @@ use super::resp::{Reply, begin_command, command, write_word};
 use crate::store::StoreError;
 use crate::store::link::Pushes;
 use crate::store::net::{Address, Pipeline, Wire};
+
+/// The reply to commands that are already queued.
+pub trait Asked<T>: Future<Output = Result<T, StoreError>> {}
+
+impl<T, F: Future<Output = Result<T, StoreError>>> Asked<T> for F {}
 
 pub struct Connection {
     pub address: Address,
@@ -27,19 +33,19 @@ impl Connection {
         Self { address, abilities, pipeline: Pipeline::start(wire, socket, pushes) }
     }
 
-    pub async fn ask(&self, words: &[&[u8]]) -> Result<Reply, StoreError> {
-        self.pipeline.call((Shape::One, command(words).into())).await.map(|[reply, _]| reply)
+    pub fn ask<'a>(&'a self, words: &[&[u8]]) -> impl Asked<Reply> + use<'a> {
+        self.pipeline.call((Shape::One, command(words).into())).map_ok(|[reply, _]| reply)
     }
 
     /// Sends two commands with nothing between them.
-    pub async fn ask_both(&self, both: [&[&[u8]]; 2]) -> Result<[Reply; 2], StoreError> {
-        self.pipeline.call((Shape::Two, both.map(command).concat().into())).await
+    pub fn ask_both<'a>(&'a self, both: [&[&[u8]]; 2]) -> impl Asked<[Reply; 2]> + use<'a> {
+        self.pipeline.call((Shape::Two, both.map(command).concat().into()))
     }
 
     /// The key's `PTTL`, and then its part of an `MGET` that the batch's reads share.
     /// That part is nil for a key of another type, and neither text nor nil if the `MGET` failed.
-    pub async fn read_merged(&self, key: &str) -> Result<[Reply; 2], StoreError> {
-        self.pipeline.call((Shape::Merged, SmallVec::from_slice(key.as_bytes()))).await
+    pub fn read_merged(&self, key: &str) -> impl Asked<[Reply; 2]> {
+        self.pipeline.call((Shape::Merged, SmallVec::from_slice(key.as_bytes())))
     }
 }
 

@@ -71,35 +71,26 @@ pub async fn connect(
 }
 
 impl RedisStore {
-    fn run<'a, T: Send + 'a, F>(
-        &'a self,
-        key: &'a str,
-        call: impl Fn(Target) -> F + Send + Sync + 'a,
-    ) -> Call<'a, T>
+    async fn run<T, F>(&self, key: &str, call: impl Fn(Target) -> F) -> Result<T, StoreError>
     where
-        F: Future<Output = Result<T, Failure>> + Send + 'a,
+        F: Future<Output = Result<T, Failure>>,
     {
-        let link = match &self.nodes {
-            Nodes::One(link) => link,
-            Nodes::Cluster(cluster) => return cluster.run(key, call).boxed(),
+        let session = match &self.nodes {
+            Nodes::One(link) => link.session().await?,
+            Nodes::Cluster(cluster) => return Box::pin(cluster.run(key, call)).await,
         };
-        async move {
-            let target = Target { session: link.session().await?, path: Path::Whole };
-            call(target).await.map_err(|failure| match failure {
-                Failure::Store(error) => error,
-                _ => StoreError::Misconfigured(
-                    "the store redirects as a cluster does; begin its URL with redis+cluster://"
-                        .into(),
-                ),
-            })
-        }
-        .boxed()
+        call(Target { session, path: Path::Whole }).await.map_err(|failure| match failure {
+            Failure::Store(error) => error,
+            _ => StoreError::Misconfigured(
+                "the store redirects as a cluster does; begin its URL with redis+cluster://".into(),
+            ),
+        })
     }
 }
 
 impl Store for RedisStore {
     fn read<'a>(&'a self, key: &'a str) -> Call<'a, Read> {
-        self.run(key, move |target| target.read(key))
+        self.run(key, move |target| target.read(key)).boxed()
     }
 
     fn swap<'a>(
@@ -108,11 +99,11 @@ impl Store for RedisStore {
         expected: Option<&'a Version>,
         write: Write,
     ) -> Call<'a, Option<Written>> {
-        self.run(key, move |target| target.swap(key, expected, write.clone()))
+        async move { self.run(key, |target| target.swap(key, expected, &write)).await }.boxed()
     }
 
     fn delete<'a>(&'a self, key: &'a str) -> Call<'a, ()> {
-        self.run(key, move |target| target.delete(key))
+        self.run(key, move |target| target.delete(key)).boxed()
     }
 
     fn node_of(&self, key: &str) -> usize {
