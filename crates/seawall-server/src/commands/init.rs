@@ -19,7 +19,8 @@ pub async fn run(url: &str) -> Result<()> {
     let url = if Path::new(url).is_file() { format!("sqlite://{url}") } else { url.to_owned() };
     let in_url = |problem| anyhow!("the URL: {problem}");
     let url = expand_url(&url, &|name| std::env::var(name).ok()).map_err(in_url)?;
-    let address = Address::parse(&url, Path::new(""), None).map_err(in_url)?;
+    let address = Address::parse(&url, Path::new(""), None);
+    let address = address.and_then(Address::read_authority).map_err(in_url)?;
     let Client::Sql(database) = Client::new(&address, &Default::default()).map_err(in_url)? else {
         bail!(
             "only a database has tables to list; \

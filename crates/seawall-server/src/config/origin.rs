@@ -44,6 +44,9 @@ impl OriginSettings {
             .ok_or_else(|| section.missing("url", "postgres://localhost/shop"))?;
         let address = Address::parse(&url, section.place.folder(), section.path("tls_ca")?)
             .map_err(|problem| section.error("url", problem))?;
+        let names_authority = if section.place.has("tls_ca") { "tls_ca" } else { "url" };
+        let address =
+            address.read_authority().map_err(|problem| section.error(names_authority, problem))?;
         let is_database = address.dialect().is_some();
         if is_database && section.place.has("headers") {
             return Err(section.error("headers", "only an HTTP origin has headers; remove them"));

@@ -69,18 +69,28 @@ fn substitute(
 pub(crate) fn credentials(url: &str) -> Option<Range<usize>> {
     let start = url.find("://")? + "://".len();
     let rest = &url[start..];
+    // An `@` is at home in a parameter's value, as in `/shop?user=me@example`.
+    let parameters = rest.match_indices('?').find(|(at, _)| begins_parameters(rest.split_at(*at)));
+    let rest = parameters.map_or(rest, |(at, _)| &rest[..at]);
     let end = if url.starts_with("sqlite") {
         0
     } else if url.starts_with("http") {
-        // An `@` is at home in the path of a web address.
+        // And in the path of a web address.
         rest.find('/').unwrap_or(rest.len())
     } else {
-        // And in a parameter's value, as in `/shop?user=me@example`.
-        let parameters =
-            rest.rfind('?').filter(|at| rest[..*at].contains('/') && rest[*at..].contains('='));
-        parameters.unwrap_or(rest.len())
+        rest.len()
     };
     Some(start..start + rest[..end].rfind('@')?)
+}
+
+/// Whether the `?` that begins `after` ends an address, and is not part of a password.
+fn begins_parameters((before, after): (&str, &str)) -> bool {
+    let host = before.rsplit('@').next().and_then(|it| it.split('/').next()).unwrap_or_default();
+    let is_host = host.ends_with(']')
+        || host.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+    let is_last_after_a_path = before.contains('/') && !after[1..].contains('?');
+    let has_value = after.split('@').next().is_some_and(|parameter| parameter.contains('='));
+    has_value && (is_host || is_last_after_a_path)
 }
 
 /// Hides the credentials of any URL that a message quotes.

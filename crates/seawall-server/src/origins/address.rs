@@ -57,13 +57,21 @@ impl Address {
             }
             "http" | "https" => {
                 let mode = if scheme == "https" { Mode::Verify } else { Mode::Disable };
-                Ok(Self::Http(Remote { url: parse_url(url)?, tls: Tls { mode, authority } }))
+                Ok(Self::Http(Remote { url: parse_url(url)?, tls: Tls::new(mode, authority) }))
             }
             _ => {
                 Err("it must begin with postgres://, mysql://, sqlite://, http:// or https://"
                     .into())
             }
         }
+    }
+
+    /// Reads the file of authorities that it names. Until then it trusts none.
+    pub(crate) fn read_authority(mut self) -> Result<Self, String> {
+        if let Self::Postgres(remote) | Self::MySql(remote) | Self::Http(remote) = &mut self {
+            remote.tls.read_authority()?;
+        }
+        Ok(self)
     }
 
     /// `None` unless it is a database.
@@ -112,11 +120,11 @@ impl Remote {
             }
         }
         match (mode, &authority) {
-            (None, None) => Ok(Self { url, tls: Tls { mode: Mode::Prefer, authority } }),
+            (None, None) => Ok(Self { url, tls: Tls::new(Mode::Prefer, authority) }),
             (None | Some(Mode::Verify), _) => {
-                Ok(Self { url, tls: Tls { mode: Mode::Verify, authority } })
+                Ok(Self { url, tls: Tls::new(Mode::Verify, authority) })
             }
-            (Some(mode), None) => Ok(Self { url, tls: Tls { mode, authority } }),
+            (Some(mode), None) => Ok(Self { url, tls: Tls::new(mode, authority) }),
             (Some(_), Some(_)) => Err("an authority is named, but this `sslmode` checks no \
                  certificate; remove one of them"
                 .into()),

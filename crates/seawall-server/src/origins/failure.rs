@@ -36,7 +36,13 @@ impl Failure {
     /// A failure on the way to the origin. A certificate that isn't trusted won't mend itself.
     pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
         let text = with_causes(error);
-        if text.contains("invalid peer certificate") {
+        if text.contains("UnsupportedCertVersion") {
+            Self::Barred(
+                "its certificate is older than X.509 version 3; issue it again as version 3, \
+                 or turn TLS off with `sslmode=disable` or http://"
+                    .into(),
+            )
+        } else if text.contains("invalid peer certificate") {
             Self::Barred(format!(
                 "{text}; use the host name on the certificate, and name its authority in `tls_ca`"
             ))

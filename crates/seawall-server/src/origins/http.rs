@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reqwest::StatusCode;
-use reqwest::header::HeaderMap;
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderValue};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use seawall::MAX_VALUE_LEN;
@@ -25,9 +25,12 @@ pub(crate) struct Service {
 impl Service {
     pub(super) fn new(remote: &Remote, headers: &HeaderMap) -> Result<Self, String> {
         let tls = remote.tls.client_config()?;
+        let mut headers = headers.clone();
+        // Without it, a service may choose any encoding.
+        headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
         let client = reqwest::Client::builder()
             .user_agent(concat!("seawall/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers.clone())
+            .default_headers(headers)
             .tls_backend_preconfigured(tls.clone())
             // Either would send the headers to a host that the config doesn't name.
             .redirect(reqwest::redirect::Policy::none())
@@ -84,6 +87,7 @@ impl Service {
             }
             return absence(status);
         }
+        refuse_encoding(response.headers())?;
         if response.content_length().is_some_and(|length| length > MAX_VALUE_LEN as u64) {
             return Err(Failure::too_large());
         }
@@ -118,6 +122,19 @@ fn leaves_its_place(path: &Pattern, values: &[&str]) -> bool {
     let has_dots = |value: &&str| value.split(['/', '\\']).any(|part| matches!(part, "." | ".."));
     values.iter().any(has_dots)
         || before_query.any(|piece| matches!(piece, Piece::Value(at) if values[*at].is_empty()))
+}
+
+/// A value has no headers, so a client couldn't tell that it is compressed.
+fn refuse_encoding(headers: &HeaderMap) -> Result<(), Failure> {
+    let is_plain =
+        |name: &HeaderValue| name.is_empty() || name.as_bytes().eq_ignore_ascii_case(b"identity");
+    match headers.get_all(CONTENT_ENCODING).iter().find(|name| !is_plain(name)) {
+        None => Ok(()),
+        Some(name) => Err(Failure::Data(format!(
+            "the origin answered with Content-Encoding {name:?}, and Seawall doesn't decompress; \
+             have it send the body as it is"
+        ))),
+    }
 }
 
 fn absence(status: StatusCode) -> Result<Option<Vec<u8>>, Failure> {

@@ -45,14 +45,26 @@ pub(crate) struct Tls {
     pub mode: Mode,
     /// A PEM file to trust, in place of the system's authorities.
     pub authority: Option<PathBuf>,
+    /// What that file held when the config was read, so that a reload sees a change.
+    certificates: Vec<CertificateDer<'static>>,
 }
 
 impl Tls {
-    pub(super) fn authorities(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+    pub(super) fn new(mode: Mode, authority: Option<PathBuf>) -> Self {
+        Self { mode, authority, certificates: Vec::new() }
+    }
+
+    pub(super) fn read_authority(&mut self) -> Result<(), String> {
+        if let Some(path) = &self.authority {
+            self.certificates = read_certificates(path)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn authorities(&self) -> Vec<CertificateDer<'static>> {
         match &self.authority {
-            Some(path) => read_certificates(path),
-            None if self.mode == Mode::Verify => Ok(rustls_native_certs::load_native_certs().certs),
-            None => Ok(Vec::new()),
+            None if self.mode == Mode::Verify => rustls_native_certs::load_native_certs().certs,
+            _ => self.certificates.clone(),
         }
     }
 
@@ -66,7 +78,7 @@ impl Tls {
             builder.dangerous().with_custom_certificate_verifier(Arc::new(any))
         } else {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(self.authorities()?);
+            roots.add_parsable_certificates(self.authorities());
             builder.with_root_certificates(roots)
         };
         Ok(builder.with_no_client_auth())

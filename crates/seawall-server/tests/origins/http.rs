@@ -1,5 +1,7 @@
 use seawall::{Error, MAX_VALUE_LEN};
 use seawall_testkit::{Certificates, HttpOrigin, eventually};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 
 use crate::support::{Served, assert_has, config, refusal, serve};
 
@@ -134,4 +136,49 @@ async fn https_trusts_the_named_authority_and_no_stranger() {
         &refusal(&with_origin_keys(&origin, "")).await,
         &["origin.db.url", "certificate", "tls_ca"],
     );
+}
+
+#[tokio::test]
+async fn an_at_sign_in_a_parameter_names_no_host() {
+    let (origin, other) = (HttpOrigin::start().await, HttpOrigin::start().await);
+    let parameter = format!("?contact=me@127.0.0.1:{}", other.port());
+    serve(&format!("{}{parameter}", origin.url()), &[PAGES]).await.get("page:a").await;
+    assert_eq!((origin.requests_for(&format!("/pages/a{parameter}")), other.requests()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_compressed_body_is_not_asked_for_and_is_no_value() {
+    let origin = HttpOrigin::start().await;
+    serve(origin.url(), &[PAGES]).await.get("page:a").await;
+    assert_has(&origin.last_request(), &["accept-encoding: identity"]);
+    let own = with_origin_keys(&origin, "headers = { Accept-Encoding = 'none' }");
+    Served::start(&own).await.get("page:a").await;
+    assert!(!origin.last_request().contains("identity"));
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let served = serve(&format!("http://{}", listener.local_addr().unwrap()), &[PAGES]).await;
+    let answer = async {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        assert!(stream.read(&mut [0; 1024]).await.unwrap() > 0);
+        let answer = "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 1\r\n\r\nx";
+        stream.write_all(answer.as_bytes()).await.unwrap();
+        stream
+    };
+    assert_has(&tokio::join!(served.failure("page:a"), answer).0, &["Content-Encoding", "gzip"]);
+}
+
+#[tokio::test]
+async fn a_reload_reads_the_authority_again() {
+    let (old, new) = (Certificates::generate(), Certificates::generate());
+    let origin = HttpOrigin::with_tls(&old).await;
+    let config = with_origin_keys(&origin, &format!("tls_ca = '{}'", old.ca.display()));
+    let first = Served::start(&config).await;
+    let is_kept = async || {
+        let second = first.reload(&config).await;
+        std::ptr::eq(first.route(0), second.route(0))
+    };
+    assert!(is_kept().await);
+    let both = [&old.ca, &new.ca].map(|path| std::fs::read(path).unwrap()).concat();
+    std::fs::write(&old.ca, both).unwrap();
+    assert!(!is_kept().await);
 }

@@ -59,7 +59,7 @@ impl Driver {
                 return Err("a `socket` has no TLS; remove `sslmode` and `tls_ca`".into());
             }
         };
-        let authorities = remote.tls.authorities()?;
+        let authorities = remote.tls.authorities();
         let tls = SslOpts::default()
             .with_disable_built_in_roots(remote.tls.authority.is_some())
             .with_root_certs(

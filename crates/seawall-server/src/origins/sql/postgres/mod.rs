@@ -21,6 +21,7 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use url::Position;
 
 use super::dialect::nested;
 use super::statement::{Parameter, Rows, Shape, Statement};
@@ -41,7 +42,11 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(super) fn new(remote: &Remote) -> Result<Self, String> {
-        let mut config: Config = remote.url.as_str().parse().map_err(|error| {
+        // The driver ends the credentials at the first `@`, wherever that is.
+        let (address, rest) =
+            (&remote.url[..Position::BeforePath], &remote.url[Position::BeforePath..]);
+        let url = format!("{address}{}", rest.replace('@', "%40"));
+        let mut config: Config = url.parse().map_err(|error| {
             format!(
                 "{}; write it like \"postgres://user:${{PASSWORD}}@host:5432/name\"",
                 with_causes(&error)
