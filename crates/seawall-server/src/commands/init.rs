@@ -122,17 +122,14 @@ fn route(
             .ok_or("its primary key can't be read")?;
         let kind = match column.class {
             Class::Integer { .. } => ":int",
-            Class::Decimal => ":decimal",
+            Class::Decimal { .. } => ":decimal",
             Class::Uuid => ":uuid",
-            Class::Text(Collation::AsciiCaseless | Collation::Caseless) => ":lower",
+            Class::Text(Collation::Caseless) => ":lower",
+            Class::Text(Collation::AsciiCaseless | Collation::PartlyCaseless)
+            | Class::Untyped(Collation::AsciiCaseless) => ":ascii_lower",
             Class::Bytes => return Err("its primary key holds bytes, which takes a `query`".into()),
-            Class::Untyped(_) => {
-                return Err(
-                    "its primary key has no type, so say in `key` whether it is a number".into()
-                );
-            }
-            Class::Text(_) | Class::Other if table.key.last() == Some(part) => ":rest",
-            Class::Text(_) | Class::Other => "",
+            _ if table.key.last() == Some(part) => ":rest",
+            Class::Text(_) | Class::Untyped(_) | Class::Other => "",
         };
         key += &format!(":{{{part}{kind}}}");
     }

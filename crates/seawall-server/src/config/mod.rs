@@ -1,6 +1,7 @@
 //! The config file: reads it, and finds every mistake that shows without asking a database.
 
 mod error;
+mod lookup;
 mod origin;
 mod route;
 pub(crate) mod secrets;
@@ -13,8 +14,9 @@ use std::path::Path;
 
 pub use error::ConfigError;
 pub(crate) use error::Place;
+pub(crate) use lookup::Lookup;
 pub(crate) use origin::OriginSettings;
-pub(crate) use route::{Lookup, RouteSettings};
+pub(crate) use route::RouteSettings;
 use section::{Section, Source};
 pub use server::{ServerSettings, TlsFiles};
 pub use store::StoreSettings;

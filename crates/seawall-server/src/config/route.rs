@@ -5,9 +5,10 @@ use std::time::Duration;
 use seawall::{Consistency, MAX_TAGS};
 
 use super::error::{ConfigError, Place};
+use super::lookup::{self, Lookup};
 use super::section::Section;
 use super::{OriginSettings, units};
-use crate::origins::sql::{self, Dialect, TableSettings};
+use crate::origins::sql::{self, Dialect};
 use crate::suggest::suggest;
 use crate::template::{Pattern, Template};
 
@@ -39,14 +40,6 @@ pub(super) const KEYS: &[&str] = &[
     "tags",
     "settle",
 ];
-
-/// How Seawall gets a key's value.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Lookup {
-    Table(TableSettings),
-    Query(Pattern),
-    Path(Pattern),
-}
 
 /// What is `None` has the library's default.
 #[derive(Clone, PartialEq)]
@@ -86,7 +79,7 @@ impl RouteSettings {
     ) -> Result<Self, ConfigError> {
         section.allow_only(KEYS)?;
         let key = section
-            .parsed("key", Template::parse)?
+            .parsed("key", |text| Template::parse(text.trim()))?
             .ok_or_else(|| section.missing("key", "product:{id:int}"))?;
         let origin = section.parsed("origin", |name| find_origin(name, origins))?;
         refuse_misplaced(section, origin)?;
@@ -109,7 +102,7 @@ impl RouteSettings {
                 "the route has only one key, so there is nothing to filter; remove it",
             ));
         }
-        let tags = section.texts("tags")?.unwrap_or_default();
+        let tags = section.names("tags")?.unwrap_or_default();
         if tags.len() > MAX_TAGS || tags.iter().any(String::is_empty) {
             return Err(section
                 .error("tags", format_args!("list at most {MAX_TAGS} tags, none of them empty")));
@@ -121,7 +114,7 @@ impl RouteSettings {
             name: name.to_owned(),
             ttl: section.duration("ttl")?.ok_or_else(|| section.missing("ttl", "5m"))?,
             origin: origin.map(|origin| origin.name.clone()),
-            lookup: lookup(section, &key, dialect)?,
+            lookup: lookup::read(section, &key, dialect)?,
             many: section.flag("many")?.unwrap_or(false),
             max_batch: section.count("max_batch")?,
             absent_ttl: section.duration("absent_ttl")?,
@@ -236,55 +229,6 @@ fn refuse_misplaced(section: &Section, origin: Option<&OriginSettings>) -> Resul
         section.flag("many")? == Some(true),
         "it orders several rows; add `many = true`, or remove it",
     )
-}
-
-fn lookup(
-    section: &Section,
-    key: &Template,
-    dialect: Option<Dialect>,
-) -> Result<Option<Lookup>, ConfigError> {
-    let Some(dialect) = dialect else {
-        return section.parsed("path", |text| {
-            if !text.starts_with('/') || text.contains('#') {
-                return Err(
-                    "it must begin with `/` and hold no `#`; write it like \"/products/{id}\""
-                        .to_owned(),
-                );
-            }
-            let path = Pattern::parse(text, key).map_err(|problem| problem.to_string())?;
-            uses_every_placeholder(&path, key, "add it to the path").map(|()| Lookup::Path(path))
-        });
-    };
-    if let Some(name) = section.text("table")? {
-        let columns = section.texts("columns")?;
-        if columns.as_ref().is_some_and(Vec::is_empty) {
-            return Err(section.error(
-                "columns",
-                "the list is empty; name a column, or remove the line to get them all",
-            ));
-        }
-        let order_by = section.texts("order_by")?.map(|terms| terms.join(", "));
-        return Ok(Some(Lookup::Table(TableSettings { name, columns, order_by })));
-    }
-    section.parsed("query", |text| {
-        let query = sql::parse(text, dialect, key)?;
-        uses_every_placeholder(&query, key, "add it to the SQL, without quotes around it")
-            .map(|()| Lookup::Query(query))
-    })
-}
-
-/// Otherwise different keys would hold the same value, and an invalidation would reach only one.
-fn uses_every_placeholder(pattern: &Pattern, key: &Template, remedy: &str) -> Result<(), String> {
-    match key
-        .placeholders()
-        .enumerate()
-        .find(|(position, _)| !pattern.references().any(|used| used == *position))
-    {
-        Some((_, unused)) => {
-            Err(format!("it lacks `{{{}}}`, which the key `{key}` has; {remedy}", unused.name))
-        }
-        None => Ok(()),
-    }
 }
 
 fn key_list(text: &str, dialect: Dialect, key: &Template) -> Result<String, String> {

@@ -176,6 +176,13 @@ impl<'a> Section<'a> {
         self.list(key, secrets::expand)
     }
 
+    /// As `texts`, without the spaces around each.
+    pub(super) fn names(&self, key: &str) -> Found<Vec<String>> {
+        self.list(key, |text, environment| {
+            Ok(secrets::expand(text, environment)?.trim().to_owned())
+        })
+    }
+
     pub(super) fn urls(&self, key: &str) -> Found<Vec<String>> {
         self.list(key, secrets::expand_url)
     }

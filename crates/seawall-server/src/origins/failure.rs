@@ -23,9 +23,9 @@ pub(crate) enum Failure {
     /// One key's own data is at fault.
     #[error("{0}")]
     Data(String),
-    /// The database can't take a key as a value of its column, so no row has that key.
-    #[error("a key is not a value of its column")]
-    ImpossibleKey,
+    /// The database can't take a key as a value of the column that it is compared with.
+    #[error("{0}")]
+    ImpossibleKey(String),
 }
 
 impl Failure {
@@ -74,7 +74,9 @@ impl Failure {
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Mistake(_) | Failure::Data(_) | Failure::ImpossibleKey => Self::key(failure),
+            Failure::Mistake(_) | Failure::Data(_) | Failure::ImpossibleKey(_) => {
+                Self::key(failure)
+            }
             Failure::Unreachable(_) | Failure::Busy(_) | Failure::Barred(_) => {
                 Self::origin(failure)
             }

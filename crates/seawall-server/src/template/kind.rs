@@ -9,7 +9,7 @@ use uuid::fmt::{Hyphenated, Simple};
 use super::TemplateError;
 
 /// Fewer than the 32 of a UUID without hyphens, so that no text is both.
-const MAX_DIGITS: usize = 30;
+const MAX_INT_DIGITS: usize = 30;
 
 /// Which texts a placeholder takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,13 +18,15 @@ pub enum Kind {
     Text,
     /// A whole number, spelled without `+` or leading zeros.
     Int,
-    /// A number that may have a fraction, spelled as `Int` is and without trailing zeros.
+    /// A number of any length that may have a fraction, spelled as `Int` is and without trailing
+    /// zeros.
     Decimal,
     /// A UUID, spelled in lower case with hyphens.
     Uuid,
-    /// Any text without `:`, spelled with A to Z in lower case. Databases disagree on the case of
-    /// other letters, so changing one could lose the row.
+    /// Any text without `:`, spelled in lower case, letter by letter.
     Lower,
+    /// Any text without `:`, spelled with A to Z in lower case.
+    AsciiLower,
     /// Any text.
     Rest,
 }
@@ -38,7 +40,7 @@ impl Kind {
         match self {
             Self::Int => {
                 let digits = value.strip_prefix(['+', '-']).unwrap_or(value);
-                if !are_digits(digits) {
+                if !are_digits(digits) || digits.len() > MAX_INT_DIGITS {
                     None
                 } else if value == "0" || !(value.starts_with('+') || digits.starts_with('0')) {
                     Some(value.into())
@@ -47,15 +49,18 @@ impl Kind {
                 }
             }
             Self::Decimal => {
-                let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
-                let (whole, fraction) =
-                    (Self::Int.canonical(whole)?, fraction.trim_end_matches('0'));
-                if fraction.is_empty() {
-                    return Some(respelled(&whole));
+                let unsigned = value.strip_prefix(['+', '-']).unwrap_or(value);
+                let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+                let fraction = fraction.trim_end_matches('0');
+                if !are_digits(whole) || !(fraction.is_empty() || are_digits(fraction)) {
+                    return None;
                 }
-                // As a whole number, -0 has lost its sign.
-                let sign = if whole == "0" && value.starts_with('-') { "-" } else { "" };
-                are_digits(fraction).then(|| respelled(&format!("{sign}{whole}.{fraction}")))
+                let sign = if value.starts_with('-') { "-" } else { "" };
+                Some(respelled(&match (whole.trim_start_matches('0'), fraction) {
+                    ("", "") => "0".to_owned(),
+                    (whole, "") => format!("{sign}{whole}"),
+                    (whole, fraction) => format!("{sign}{whole:0>1}.{fraction}"),
+                }))
             }
             Self::Uuid if matches!(value.len(), Simple::LENGTH | Hyphenated::LENGTH) => {
                 Some(respelled(
@@ -66,11 +71,14 @@ impl Kind {
                 ))
             }
             Self::Uuid => None,
-            Self::Text | Self::Lower if value.contains([':']) => None,
-            Self::Lower if value.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+            Self::Text | Self::Lower | Self::AsciiLower if value.contains([':']) => None,
+            Self::Lower if value.chars().any(|letter| lower(letter) != letter) => {
+                Some(value.chars().map(lower).collect())
+            }
+            Self::AsciiLower if value.bytes().any(|byte| byte.is_ascii_uppercase()) => {
                 Some(value.to_ascii_lowercase().into())
             }
-            Self::Text | Self::Lower | Self::Rest => Some(value.into()),
+            Self::Text | Self::Lower | Self::AsciiLower | Self::Rest => Some(value.into()),
         }
     }
 
@@ -80,13 +88,19 @@ impl Kind {
             Self::Int => character.is_ascii_digit() || matches!(character, '+' | '-'),
             Self::Decimal => character == '.' || Self::Int.may_hold(character),
             Self::Uuid => character.is_ascii_hexdigit() || character == '-',
-            Self::Text | Self::Lower | Self::Rest => true,
+            Self::Text | Self::Lower | Self::AsciiLower | Self::Rest => true,
         }
     }
 }
 
 fn are_digits(text: &str) -> bool {
-    (1..=MAX_DIGITS).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// `İ` stays, since few databases take it to equal the two characters of its lower case.
+fn lower(letter: char) -> char {
+    let mut lower = letter.to_lowercase();
+    lower.next().filter(|_| lower.next().is_none()).unwrap_or(letter)
 }
 
 impl FromStr for Kind {
@@ -98,10 +112,11 @@ impl FromStr for Kind {
             "decimal" => Ok(Self::Decimal),
             "uuid" => Ok(Self::Uuid),
             "lower" => Ok(Self::Lower),
+            "ascii_lower" => Ok(Self::AsciiLower),
             "rest" => Ok(Self::Rest),
             _ => Err(TemplateError(format!(
-                "`{name}` is not a type; use `int`, `decimal`, `uuid`, `lower` or `rest`, or \
-                 leave it out for text"
+                "`{name}` is not a type; use `int`, `decimal`, `uuid`, `lower`, `ascii_lower` or \
+                 `rest`, or leave it out for text"
             ))),
         }
     }

@@ -35,6 +35,7 @@ fn with_types(pattern: &Pattern, key: &Template) -> Option<String> {
             Kind::Decimal => format!("{{{number}:decimal}}"),
             Kind::Uuid => format!("{{{number}:uuid}}"),
             Kind::Lower => format!("{{{number}:lower}}"),
+            Kind::AsciiLower => format!("{{{number}:ascii_lower}}"),
             Kind::Rest => format!("{{{number}:rest}}"),
         }
     });

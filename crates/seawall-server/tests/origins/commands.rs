@@ -178,7 +178,53 @@ async fn init_gives_keys_that_find_each_row_as_it_is_spelled(database: Database)
         assert_eq!(served.get(&format!("names:{name}")).await, format!(r#"{{"name":"{name}"}}"#));
     }
     assert_has(&served.get("sizes:19.90").await, &["19.9"]);
-    assert_has(&text, &["{name:lower}", "{size:decimal}"]);
+    // The test kit's PostgreSQL has the C locale.
+    let name = match database {
+        Database::MariaDb(_) => "{name:lower}",
+        _ => "{name:ascii_lower}",
+    };
+    assert_has(&text, &[name, "{size:decimal}"]);
+}
+
+#[tokio::test]
+async fn init_folds_as_much_of_citext_as_the_database_s_locale_does() {
+    let postgres = Postgres::start().await;
+    let locales = [
+        ("libc", "LOCALE 'C.UTF-8'", "{name:lower}"),
+        // It makes `ς` of a final `Σ`.
+        ("icu", "LOCALE_PROVIDER icu ICU_LOCALE 'en'", "{name:ascii_lower}"),
+        ("turkish", "LOCALE_PROVIDER icu ICU_LOCALE 'tr'", "{name:rest}"),
+        ("latin", "ENCODING 'LATIN1'", "{name:ascii_lower}"),
+    ];
+    for (name, locale, placeholder) in locales {
+        postgres.run(&format!("CREATE DATABASE {name} TEMPLATE template0 {locale}")).await;
+        let url = format!("{}/{name}", postgres.url().strip_suffix("/postgres").unwrap());
+        let (client, socket) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(socket);
+        let rows = if name == "latin" { &["ÉMILE"][..] } else { &["ÉMILE", "İpek", "ΟΔΟΣ"] };
+        let sql = format!(
+            "CREATE EXTENSION citext; CREATE TABLE names (name citext PRIMARY KEY);
+             INSERT INTO names VALUES ('{}')",
+            rows.join("'), ('")
+        );
+        client.batch_execute(&sql).await.unwrap();
+
+        let text = run(seawall("init").arg(&url)).await.unwrap();
+        assert_has(&text, &[placeholder]);
+        let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
+        for row in rows {
+            assert_has(&served.get(&format!("names:{row}")).await, &[row]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn init_serves_names_with_spaces_around_them_and_keys_without_a_type() {
+    let shop = Sqlite::new(
+        r#"CREATE TABLE "sheet " (id PRIMARY KEY, " name"); INSERT INTO "sheet " VALUES (1, 'a')"#,
+    );
+    let served = Served::start(&run(seawall("init").arg(shop.url())).await.unwrap()).await;
+    assert_eq!(served.get("sheet:1").await, r#"{"id":1," name":"a"}"#);
 }
 
 async fn init_writes_a_config_that_serves_as_it_is(database: Database) {

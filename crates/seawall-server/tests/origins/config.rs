@@ -217,3 +217,51 @@ fn the_server_s_certificate_is_found_beside_the_file_and_must_fit_its_key() {
     .unwrap_err();
     assert_has(&error.to_string(), &[":2: tls_key", "doesn't go with"]);
 }
+
+#[test]
+fn an_authority_that_cannot_be_read_is_blamed_on_the_line_that_names_it() {
+    let origin = |keys: &str| parse(&format!("[origin.a]\nurl = 'postgres://a/b{keys}"));
+    assert_has(&origin("'\ntls_ca = 'ca.pem'").unwrap_err(), &[":3: origin.a.tls_ca", "ca.pem"]);
+    assert_has(&origin("?sslrootcert=ca.pem'").unwrap_err(), &[":2: origin.a.url", "ca.pem"]);
+    origin("'\nsame_as = 'postgres://old/b?sslrootcert=ca.pem'").unwrap();
+}
+
+#[test]
+fn a_question_mark_begins_the_parameters_only_after_an_address() {
+    for (written, read) in [
+        ("redis://host?name=me@corp", "redis://host?name=me@corp"),
+        ("redis://:a@[::1]?name=me@corp", "redis://:a@[::1]?name=me@corp"),
+        ("redis://host:1/0?name=me@corp?", "redis://host:1/0?name=me@corp?"),
+        ("redis://:a?b=c@host", "redis://:a%3Fb=c@host"),
+        ("redis://:1?b@host/0?c=d", "redis://:1%3Fb@host/0?c=d"),
+        ("redis://:a/b?c=d@host/0?e=f", "redis://:a%2Fb%3Fc=d@host/0?e=f"),
+    ] {
+        assert_eq!(parse(&format!("store = '{written}'")).unwrap().store.store.unwrap(), read);
+    }
+}
+
+#[test]
+fn an_order_may_not_limit_the_rows() {
+    let order = |terms: &str| {
+        parse(&format!("{ROUTE}origin = 'db'\ntable = 't'\nmany = true\norder_by = {terms:?}"))
+    };
+    for terms in ["created DESC LIMIT 10", "a\noffset 1", "abs(a)FETCH FIRST ROW ONLY"] {
+        assert_has(&order(terms).expect_err(terms), &[":9: route.p.order_by", "use `query`"]);
+    }
+    for terms in [
+        "offset DESC, limit, t.fetch, a + credit_limit, a + limit2",
+        "a = ' limit ', a + \"limit\" /* no limit */",
+        "(SELECT b FROM u LIMIT 1)",
+    ] {
+        order(terms).unwrap();
+    }
+}
+
+#[test]
+fn stray_spaces_are_not_part_of_a_name() {
+    let text = "[origin.db]\nurl = 'sqlite://a'\n[origin.web]\nurl = 'http://a'\n\
+        [route.a]\nttl = '1h'\norigin = 'db'\nkey = '_a:{id}_'\ntags = ['_all_']\ntable = '_t_'\ncolumns = ['_id_']\n\
+        [route.b]\nttl = '1h'\norigin = 'web'\nkey = 'b:{id}'\npath = '_/{id}_'";
+    assert_eq!(parse(&text.replace('_', " ")).unwrap(), parse(&text.replace('_', "")).unwrap());
+    assert_has(&parse(&format!("{ROUTE}tags = [' ']")).unwrap_err(), &["none of them empty"]);
+}

@@ -21,6 +21,22 @@ mod without_a_pooler {
     });
 }
 
+mod narrowing_a_view {
+    use super::*;
+
+    // MariaDB computes this whole view all the same.
+    on!([sqlite, postgres] { a_composite_key_computes_only_its_own_part_of_a_view });
+}
+
+mod on_a_server {
+    use super::*;
+
+    on!([postgres, mariadb] {
+        a_number_of_any_length_finds_its_row,
+        granted_columns_are_enough_with_a_schema_and_an_order,
+    });
+}
+
 async fn misses_share_a_query_and_rows_land_under_their_own_keys(database: Database) {
     database.add_items().await;
     let served = serve(&database.url(), &[ITEMS]).await;
@@ -299,4 +315,66 @@ async fn a_decimal_has_one_spelling(database: Database) {
         assert_eq!(typed.get(&format!("d:{spelling}")).await, found, "{spelling}");
     }
     assert_eq!(typed.route(0).cache.stats().loads, 4);
+}
+
+async fn a_composite_key_computes_only_its_own_part_of_a_view(database: Database) {
+    // The sum of the second shop overflows.
+    database
+        .run(
+            "CREATE TABLE sales (shop integer, sku integer, n bigint);
+             INSERT INTO sales VALUES (1, 1, 5), (1, 1, 6), (1, 2, 7), (3, 1, 8), (3, 2, 9), (2, 1, -9223372036854775807 - 1);
+             CREATE VIEW totals AS SELECT shop, sku, sum(abs(n)) AS total FROM sales GROUP BY shop, sku",
+        )
+        .await;
+    let route = "key = 't:{shop:int}:{sku:int}'\ntable = 'totals'\ncolumns = ['total']";
+    let served = serve(&database.url(), &[route]).await;
+    assert_eq!(
+        served.get_together(&["t:1:1", "t:3:2", "t:3:3"]).await,
+        [r#"{"total":11}"#, r#"{"total":9}"#, "absent"]
+    );
+}
+
+async fn a_number_of_any_length_finds_its_row(database: Database) {
+    let (long, fraction) = ("1234567890".repeat(6), format!("0.{}", "123".repeat(10)));
+    database
+        .run(&format!(
+            "CREATE TABLE t (id decimal(65, 0), part decimal(40, 30), n integer);
+             INSERT INTO t VALUES ({long}, {fraction}, 1), ({long} + 1, 0, 2), ({}, 1, 3)",
+            "9".repeat(65)
+        ))
+        .await;
+    let routes = ["a:{id}", "b:{id:decimal}", "c:{part}"]
+        .map(|key| format!("key = '{key}'\ntable = 't'\ncolumns = ['n']"));
+    let served = serve(&database.url(), &routes.each_ref().map(String::as_str)).await;
+    for key in [format!("a:{long}"), format!("b:0{long}.0"), format!("c:{fraction}")] {
+        assert_eq!(served.get(&key).await, r#"{"n":1}"#, "{key}");
+    }
+    // None is rounded to fit.
+    for key in [format!("a:{long}.1"), format!("a:1{}", "0".repeat(65)), format!("c:{fraction}1")] {
+        assert_eq!(served.get(&key).await, "absent", "{key}");
+    }
+}
+
+async fn granted_columns_are_enough_with_a_schema_and_an_order(database: Database) {
+    let (schema, user, password) = match database {
+        Database::MariaDb(_) => ("shop", "app:sesame", "IDENTIFIED BY"),
+        _ => ("public", "postgres:sesame", "PASSWORD"),
+    };
+    database
+        .run(&format!(
+            "CREATE TABLE users (team integer, name text, age integer, secret text);
+             INSERT INTO users VALUES (1, 'a', 30, ''), (1, 'b', 50, ''), (1, 'c', 40, '');
+             CREATE USER reader {password} 'sesame'; GRANT SELECT (team, name, age) ON users TO reader"
+        ))
+        .await;
+    let url = database.url().replace(user, "reader:sesame");
+    let all = format!("key = 'team:{{team:int}}'\ntable = '{schema}.users'\nmany = true");
+    for order in ["age DESC", "abs(age - 60)"] {
+        let route = format!("{all}\ncolumns = ['name']\norder_by = '{order}'");
+        assert_eq!(
+            serve(&url, &[&route]).await.get("team:1").await,
+            r#"[{"name":"b"},{"name":"c"},{"name":"a"}]"#
+        );
+    }
+    assert_has(&refusal(&config(&url, &[&all])).await, &["name the granted columns"]);
 }

@@ -4,6 +4,7 @@ use crate::support::{Database, ITEMS, assert_has, config, item, on, refusal, ser
 
 on!([sqlite, postgres, mariadb] {
     a_filter_knows_every_row_or_is_refused,
+    a_filter_knows_every_decimal,
     a_warm_query_loads_its_keys_once,
 });
 
@@ -70,6 +71,24 @@ async fn a_filter_knows_every_row_or_is_refused(database: Database) {
             &["shop.toml:8: route.r0.filter", reason],
         );
     }
+}
+
+async fn a_filter_knows_every_decimal(database: Database) {
+    database
+        .run(
+            "CREATE TABLE t (price decimal(12, 8), n integer);
+             INSERT INTO t VALUES (19.90, 1), (40, 1), (-0.5, 1), (0.0000001, 1)",
+        )
+        .await;
+    let route = |key| format!("key = '{key}'\ntable = 't'\ncolumns = ['n']\nfilter = true");
+    let served = serve(&database.url(), &[&route("p:{price:decimal}")]).await;
+    served.await_filter(0).await;
+    assert_eq!(
+        served.get_together(&["p:19.9", "p:40.0", "p:-0.50", "p:0.0000001"]).await,
+        [r#"{"n":1}"#; 4]
+    );
+    let plain = config(&database.url(), &[&route("p:{price}")]);
+    assert_has(&refusal(&plain).await, &["write `{price:decimal}`"]);
 }
 
 async fn a_warm_query_loads_its_keys_once(database: Database) {

@@ -178,3 +178,23 @@ async fn lower_is_refused_where_a_capital_i_is_another_letter() {
     let lower = config(&mariadb.url(), &["key = 'town:{name:lower}'\ntable = 'towns'"]);
     assert_has(&refusal(&lower).await, &["route.r0.key", "write `{name}`"]);
 }
+
+#[tokio::test]
+async fn a_query_gets_an_int_as_a_number_and_concat_makes_it_text() {
+    let mariadb = MariaDb::start().await;
+    mariadb
+        .run(
+            "CREATE TABLE t (id bigint, code varchar(20) COLLATE utf8mb4_unicode_ci);
+             INSERT INTO t VALUES (9007199254740992, 'abc'), (9007199254740993, '7'), (1, '07')",
+        )
+        .await;
+    let routes = [
+        "key = 'code:{code:int}'\nquery = 'SELECT id FROM t WHERE code = CONCAT({code})'",
+        "key = 'id:{n:int}'\nquery = 'SELECT code, {n} AS n FROM t WHERE id + 0 = {n} LIMIT {n}'",
+    ];
+    let served = serve(&mariadb.url(), &routes).await;
+    assert_eq!(
+        served.get_together(&["code:0", "code:7", "id:9007199254740993"]).await,
+        ["absent", r#"{"id":9007199254740993}"#, r#"{"code":"7","n":9007199254740993}"#]
+    );
+}

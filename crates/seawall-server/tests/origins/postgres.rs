@@ -1,3 +1,6 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use seawall::Event;
 use seawall_testkit::{Certificates, Link, PgBouncer, Postgres, eventually};
 
@@ -213,4 +216,59 @@ async fn tls_is_used_and_checked_as_the_url_says() {
             &["origin.db.url", "certificate", "tls_ca"],
         );
     }
+}
+
+#[tokio::test]
+async fn a_key_that_fits_only_part_of_a_query_fails_and_is_not_absent() {
+    let postgres = Postgres::start().await;
+    postgres.run(SOME_ITEMS).await;
+    let either =
+        "key = 'ref:{ref}'\nquery = 'SELECT id FROM items WHERE id = {ref} OR name = {ref}'";
+    let page = "key = 'page:{before:int}'\nmany = true\n\
+        query = 'SELECT id FROM items WHERE id < {before} ORDER BY id DESC LIMIT 1'";
+    let served = serve(&postgres.url(), &[either, page]).await;
+    assert_has(&served.failure("ref:item 7").await, &["invalid input syntax", "cast"]);
+    for number in 0..20 {
+        assert_has(&served.failure(&format!("page:9999999999{number}")).await, &["range", "cast"]);
+    }
+
+    let cast =
+        [either.replace("id =", "id::text ="), page.replace("{before} ", "{before}::bigint ")];
+    let served = serve(&postgres.url(), &cast.each_ref().map(String::as_str)).await;
+    assert_eq!(served.get("ref:item 7").await, r#"{"id":7}"#);
+    assert_eq!(served.get("page:9999999999").await, r#"[{"id":50}]"#);
+}
+
+#[tokio::test]
+async fn an_at_sign_in_a_parameter_names_no_host() {
+    let postgres = Postgres::start().await;
+    postgres.run(r#"CREATE USER "me@127.0.0.1" PASSWORD 'sesame'"#).await;
+    let route = "key = 'user'\nquery = 'SELECT current_user AS name'";
+    for path in ["/postgres?", "?dbname=postgres&"] {
+        let port = postgres.port();
+        // Taken for a host, the end of this URL is the same server.
+        let url = format!(
+            "postgres://127.0.0.1:{port}{path}password=sesame&user=me%40127.0.0.1&application_name=me@127.0.0.1:{port}"
+        );
+        assert_eq!(serve(&url, &[route]).await.get("user").await, r#"{"name":"me@127.0.0.1"}"#);
+    }
+}
+
+#[tokio::test]
+async fn a_version_1_certificate_is_refused_with_a_remedy_that_works() {
+    let certificates = Certificates::generate();
+    let mut der = CertificateDer::from_pem_file(&certificates.cert).unwrap().to_vec();
+    let version = der.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
+    der[version + 4] = 0;
+    let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+    let pem =
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+    std::fs::write(&certificates.cert, pem).unwrap();
+
+    let postgres = Postgres::with_tls(&certificates).await;
+    let route = "key = 'one'\nquery = 'SELECT 1 AS n'";
+    let message = refusal(&config(&postgres.url(), &[route])).await;
+    assert_has(&message, &["version 3", "sslmode=disable"]);
+    let plain = format!("{}?sslmode=disable", postgres.url());
+    assert_eq!(serve(&plain, &[route]).await.get("one").await, r#"{"n":1}"#);
 }

@@ -1,6 +1,6 @@
 use seawall_testkit::eventually;
 
-use crate::support::{ITEMS, Sqlite, assert_has, config, item, refusal, serve};
+use crate::support::{ITEMS, Served, Sqlite, assert_has, config, item, refusal, serve};
 
 const ONE_ITEM: &str = "CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'item 1');";
 
@@ -74,9 +74,96 @@ async fn a_lower_case_key_may_filter_a_nocase_column() {
         "CREATE TABLE users (name text COLLATE NOCASE); INSERT INTO users VALUES ('Alice'), ('Émile')",
     );
     let served =
-        serve(&sqlite.url(), &["key = 'user:{name:lower}'\ntable = 'users'\nfilter = true"]).await;
+        serve(&sqlite.url(), &["key = 'user:{name:ascii_lower}'\ntable = 'users'\nfilter = true"])
+            .await;
     served.await_filter(0).await;
     assert!(!served.route(0).cache.explain("user:alice").await.unwrap().rejected_by_filter);
     assert_eq!(served.get("user:ALICE").await, r#"{"name":"Alice"}"#);
     assert_eq!(served.get("user:ÉMILE").await, r#"{"name":"Émile"}"#);
+}
+
+#[tokio::test]
+async fn a_column_without_a_type_matches_a_whole_number_as_text_and_as_a_number() {
+    let sqlite = Sqlite::new(
+        "CREATE TABLE sales (sold text, a, b);
+         INSERT INTO sales VALUES ('2024-02-29', 1, 1), ('2023-01-01', NULL, '2'), ('2022-01-01', 3.0, 3), ('2021-01-01', '04', 4);
+         CREATE VIEW v AS SELECT strftime('%Y', sold) AS year, coalesce(a, b) AS id, CAST(b AS text) AS t, CAST(b AS integer) AS i FROM sales",
+    );
+    let routes = ["year:{year:int}", "id:{id}", "t:{t:int}", "i:{i}", "both:{year}:{id:int}"]
+        .map(|key| format!("key = '{key}'\ntable = 'v'\ncolumns = ['i']\nfilter = true"));
+    let expected = [
+        ("year:2024", r#"{"i":1}"#),
+        ("year:2025", "absent"),
+        ("id:1", r#"{"i":1}"#),
+        ("id:2", r#"{"i":2}"#),
+        ("id:3", r#"{"i":3}"#),
+        ("id:04", r#"{"i":4}"#),
+        ("id:4", "absent"),
+        ("id:01", "absent"),
+        ("t:1", r#"{"i":1}"#),
+        ("i:2", r#"{"i":2}"#),
+        ("i:02", "absent"),
+        ("both:2024:1", r#"{"i":1}"#),
+        ("both:2023:2", r#"{"i":2}"#),
+        ("both:2023:1", "absent"),
+    ];
+    let (keys, answers): (Vec<_>, Vec<_>) = expected.into_iter().unzip();
+    let filtered = config(&sqlite.url(), &routes.each_ref().map(String::as_str));
+    let served = Served::start(&filtered.replace("filter = true", "")).await;
+    assert_eq!(served.get_together(&keys).await, answers);
+
+    let served = Served::start(&filtered).await;
+    for route in 0..routes.len() {
+        served.await_filter(route).await;
+    }
+    assert_eq!(served.get_together(&keys).await, answers);
+}
+
+#[tokio::test]
+async fn a_query_gets_a_decimal_as_a_number() {
+    let sqlite = Sqlite::new("CREATE TABLE t (price real); INSERT INTO t VALUES (5), (50)");
+    let route = "key = 'under:{max:decimal}'\nmany = true\n\
+        query = 'SELECT price FROM t WHERE price * 1.2 <= {max}'";
+    let served = serve(&sqlite.url(), &[route]).await;
+    let cheap = r#"[{"price":5.0}]"#;
+    assert_eq!(
+        served.get_together(&["under:19.90", "under:20", "under:0.5"]).await,
+        [cheap, cheap, "absent"]
+    );
+}
+
+#[tokio::test]
+async fn a_file_that_is_overwritten_in_place_is_read_anew() {
+    let (sqlite, next) = (Sqlite::new(ONE_ITEM), Sqlite::new(&ONE_ITEM.replace("1", "2")));
+    let served = serve(&sqlite.url(), &[ITEMS]).await;
+    assert_eq!(served.get("item:1").await, item(1));
+    let modified = || sqlite.path.metadata().unwrap().modified().unwrap();
+    let before = modified();
+    eventually("the file's clock has ticked", async || {
+        std::fs::copy(&next.path, &sqlite.path).unwrap();
+        modified() != before
+    })
+    .await;
+    assert_eq!(served.get("item:2").await, item(2));
+}
+
+#[tokio::test]
+async fn a_warm_up_lets_the_application_write_while_its_keys_load() {
+    let sqlite = Sqlite::new(
+        "CREATE TABLE items AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 50000) SELECT id FROM n",
+    );
+    // These loads never end, and read no table.
+    let route = "key = 'n:{id:int}'\ntimeout = '1h'\nwarm_query = 'SELECT id FROM items'\n\
+        query = 'WITH RECURSIVE n(i) AS (SELECT {id} UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n'";
+    let text = config(&sqlite.url(), &[route]).replace("[route", "max_concurrency = 1\n[route");
+    let served = Served::start(&text).await;
+    let write = async {
+        let (_, origin) = served.routes.origins().next().unwrap();
+        eventually("a key is loading", async || origin.stats().running > 0).await;
+        sqlite.run("DELETE FROM items");
+    };
+    tokio::select! {
+        () = served.routes.warm_up() => panic!("the warm-up ended"),
+        () = write => {}
+    }
 }

@@ -20,7 +20,9 @@ fn each_type_has_one_spelling() {
             uuid,
             &["k:A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "k:a0eebc999c0b4ef8bb6d6bb9bd380a11"],
         ),
-        ("k:{a:lower}", "k:Émile", &["k:ÉMILE", "k:ÉmilE"]),
+        ("k:{a:lower}", "k:émile", &["k:ÉMILE", "k:Émile"]),
+        ("k:{a:lower}", "k:İpek οδοσ", &["k:İPEK ΟΔΟΣ"]),
+        ("k:{a:ascii_lower}", "k:Émile", &["k:ÉMILE", "k:ÉmilE"]),
         ("k:{a:decimal}", "k:40", &["k:40.", "k:40.00", "k:+040.0"]),
         ("k:{a:decimal}", "k:-0.05", &["k:-0.050", "k:-00.05"]),
         ("k:{a:decimal}", "k:0", &["k:-0.0", "k:0.00"]),
@@ -74,7 +76,7 @@ fn templates_that_no_key_shares_may_stand_together() {
 }
 
 fn templates() -> impl Strategy<Value = Template> {
-    let segment = "[a1]{0,2}|[a1]?\\{#(:int|:decimal|:lower|:uuid|:rest)?\\}[a1]?";
+    let segment = "[a1]{0,2}|[a1]?\\{#(:int|:decimal|:lower|:ascii_lower|:uuid|:rest)?\\}[a1]?";
     prop::collection::vec(segment, 1..4).prop_filter_map("not a template", |segments| {
         let named: Vec<_> = segments
             .iter()

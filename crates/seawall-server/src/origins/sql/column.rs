@@ -19,7 +19,10 @@ pub(crate) enum Class {
     Integer {
         unsigned: bool,
     },
-    Decimal,
+    Decimal {
+        /// The most digits before the point and after it, where a key with more would be rounded.
+        digits: Option<(usize, usize)>,
+    },
     Uuid,
     Text(Collation),
     /// In SQLite, a column without a type: it holds numbers and text as they came.
@@ -38,6 +41,8 @@ pub(crate) enum Collation {
     AsciiCaseless,
     /// Those that differ in case, and perhaps in accents or trailing spaces.
     Caseless,
+    /// As `AsciiCaseless`, and perhaps more, but by other rules than those of `lower`.
+    PartlyCaseless,
     /// As `Caseless`, but `I` is not the capital of `i`.
     Turkish,
     /// Those that differ in trailing spaces, or in some other way.
@@ -45,10 +50,11 @@ pub(crate) enum Collation {
 }
 
 impl Column {
-    /// The column of this name, in whatever case if that leaves only one.
+    /// The column of this name, in whatever case and spaces around it if that leaves only one.
     pub(super) fn find<'a>(columns: &'a [Self], name: &str) -> Result<&'a Self, String> {
-        let mut alike =
-            columns.iter().filter(|column| column.name.to_lowercase() == name.to_lowercase());
+        let mut alike = columns
+            .iter()
+            .filter(|column| column.name.trim().to_lowercase() == name.to_lowercase());
         let only = alike.next().filter(|_| alike.next().is_none());
         columns.iter().find(|column| column.name == name).or(only).ok_or_else(|| {
             format!(
@@ -62,7 +68,7 @@ impl Column {
     ///
     /// A number or UUID matches only in its one spelling, or else `042` would be an entry that no
     /// invalidation finds.
-    pub(super) fn parameter(&self, kind: Kind, value: &str) -> Option<Parameter> {
+    pub(super) fn parameter(&self, value: &str) -> Option<Parameter> {
         let is =
             |kind: Kind, text: &str| kind.canonical(text).is_some_and(|spelling| spelling == text);
         let possible = match self.class {
@@ -72,7 +78,14 @@ impl Column {
             Class::Integer { unsigned: false } => {
                 is(Kind::Int, value) && value.parse::<i64>().is_ok()
             }
-            Class::Decimal => is(Kind::Decimal, value),
+            Class::Decimal { digits } => {
+                let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
+                is(Kind::Decimal, value)
+                    && digits.is_none_or(|(before, after)| {
+                        whole.trim_start_matches(['-', '0']).len() <= before
+                            && fraction.len() <= after
+                    })
+            }
             Class::Uuid => is(Kind::Uuid, value),
             Class::Text(_) | Class::Untyped(_) | Class::Bytes | Class::Other => {
                 !value.contains('\0')
@@ -80,7 +93,7 @@ impl Column {
         };
         let as_number = match self.class {
             Class::Integer { .. } => true,
-            Class::Untyped(_) => kind == Kind::Int,
+            Class::Untyped(_) => is(Kind::Int, value),
             _ => false,
         };
         possible.then(|| Parameter::new(value, as_number))
@@ -90,8 +103,11 @@ impl Column {
     pub(super) fn check_key(&self, placeholder: &Placeholder) -> Result<(), String> {
         let name = &placeholder.name;
         match (self.class, placeholder.kind) {
-            (Class::Integer { .. } | Class::Decimal, Kind::Uuid) => {
+            (Class::Integer { .. }, Kind::Uuid) => {
                 Err(format!("the column `{name}` holds numbers; write `{{{name}:int}}`"))
+            }
+            (Class::Decimal { .. }, Kind::Uuid) => {
+                Err(format!("the column `{name}` holds numbers; write `{{{name}:decimal}}`"))
             }
             (Class::Uuid, Kind::Int | Kind::Decimal) => {
                 Err(format!("the column `{name}` holds UUIDs; write `{{{name}:uuid}}`"))
@@ -99,8 +115,8 @@ impl Column {
             (Class::Untyped(_), Kind::Decimal) => Err(format!(
                 "the column `{name}` has no type; use a `query` that casts `{{{name}}}`"
             )),
-            (Class::Text(Collation::Turkish), Kind::Lower) => Err(format!(
-                "the column `{name}` tells `I` from `i`, so `lower` would miss rows; \
+            (Class::Text(Collation::Turkish), Kind::Lower | Kind::AsciiLower) => Err(format!(
+                "the column `{name}` tells `I` from `i`, so lower case would miss rows; \
                  write `{{{name}}}`"
             )),
             (Class::Bytes, _) => Err(format!(
@@ -115,7 +131,7 @@ impl Column {
     pub(super) fn check_filter(&self, placeholder: &Placeholder) -> Result<(), String> {
         let name = &placeholder.name;
         let (difference, remedy) = match (self.class, placeholder.kind) {
-            (Class::Integer { .. } | Class::Decimal, Kind::Int)
+            (Class::Integer { .. } | Class::Decimal { .. }, Kind::Int | Kind::Decimal)
             | (Class::Uuid, Kind::Uuid)
             | (Class::Text(Collation::Exact) | Class::Untyped(Collation::Exact), _) => {
                 return Ok(());
@@ -124,12 +140,15 @@ impl Column {
                 Class::Text(Collation::AsciiCaseless) | Class::Untyped(Collation::AsciiCaseless),
                 kind,
             ) => match kind {
-                Kind::Int | Kind::Decimal | Kind::Uuid | Kind::Lower => return Ok(()),
-                Kind::Text | Kind::Rest => ("ignores case", format!("write `{{{name}:lower}}`")),
+                Kind::Int | Kind::Decimal | Kind::Uuid | Kind::Lower | Kind::AsciiLower => {
+                    return Ok(());
+                }
+                Kind::Text | Kind::Rest => {
+                    ("ignores case", format!("write `{{{name}:ascii_lower}}`"))
+                }
             },
-            (Class::Integer { .. } | Class::Decimal, _) => {
-                ("holds numbers", format!("write `{{{name}:int}}`"))
-            }
+            (Class::Integer { .. }, _) => ("holds numbers", format!("write `{{{name}:int}}`")),
+            (Class::Decimal { .. }, _) => ("holds numbers", format!("write `{{{name}:decimal}}`")),
             (Class::Uuid, _) => ("holds UUIDs", format!("write `{{{name}:uuid}}`")),
             (Class::Text(_) | Class::Untyped(_), _) => (
                 "ignores case, accents or trailing spaces",

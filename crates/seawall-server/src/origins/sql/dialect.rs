@@ -29,8 +29,9 @@ impl Dialect {
     /// The name that [`Self::quote_table`] takes for this table. The schema may be empty.
     pub(super) fn table_name(self, schema: &str, table: &str) -> String {
         let parts = [schema, table].into_iter().filter(|part| !part.is_empty());
-        let is_plain =
-            parts.clone().all(|part| !part.contains('.') && !part.contains(self.quote_mark()));
+        let is_plain = parts.clone().all(|part| {
+            !part.contains('.') && !part.contains(self.quote_mark()) && part.trim() == part
+        });
         list(parts.map(|part| if is_plain { part.to_owned() } else { self.quote(part) }), ".")
     }
 

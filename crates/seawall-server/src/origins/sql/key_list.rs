@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use super::dialect::{list, nested};
 use super::statement::{Row, Shape, Statement};
-use super::{Column, Database, Table};
+use super::{Column, Database, Dialect, Table};
 use crate::origins::Failure;
 use crate::template::{Kind, Template};
 
@@ -45,7 +45,13 @@ impl KeyList {
     pub(crate) fn keys(&self) -> BoxStream<'static, Result<String, Failure>> {
         let list = self.clone();
         let scan = async move {
-            let rows = list.database.rows(list.statement().await?);
+            let statement = list.statement().await?;
+            // A warm-up reads no faster than it loads, and a scan of SQLite locks writers out.
+            let rows = if !list.is_filter && list.database.dialect() == Dialect::Sqlite {
+                stream::iter(list.database.all(statement).await?).map(Ok).boxed()
+            } else {
+                list.database.rows(statement)
+            };
             Ok::<_, Failure>(rows.try_filter_map(move |row| ready(Ok(list.key_of(&row)))))
         };
         stream::once(scan).try_flatten().boxed()

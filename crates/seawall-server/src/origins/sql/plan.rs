@@ -8,10 +8,12 @@ pub(super) struct Plan {
     pub dialect: Dialect,
     /// Quoted.
     pub table: String,
+    /// Known only for PostgreSQL, whose query depends on it.
+    pub is_view: bool,
     pub keys: Vec<Column>,
     /// Such as `t.*` or `t."id", t."name"`.
     pub output: String,
-    /// All that the query reads from the table, in the same form.
+    /// `output` with the key's columns, in the same form.
     pub input: String,
     /// Empty, or a whole `ORDER BY` clause.
     pub order: String,

@@ -56,7 +56,10 @@ impl Query {
         let parameters = self
             .parameters
             .iter()
-            .map(|(at, kind)| Parameter::new(values[*at], *kind == Kind::Int))
+            .map(|&(at, kind)| match kind {
+                Kind::Decimal => Parameter::Decimal(values[at].to_owned()),
+                _ => Parameter::new(values[at], kind == Kind::Int),
+            })
             .collect();
         let mut rows = self.database.rows(Statement {
             sql: self.sql.clone(),
@@ -68,9 +71,21 @@ impl Query {
             match rows.try_next().await {
                 Ok(Some(mut row)) => value.push(cell(&mut row, 0))?,
                 Ok(None) => return value.finish(self.many),
-                Err(Failure::ImpossibleKey) => return Ok(None),
+                Err(Failure::ImpossibleKey(_)) if self.is_plain_lookup(values) => return Ok(None),
+                Err(Failure::ImpossibleKey(cause)) => {
+                    return Err(Failure::Data(format!(
+                        "{cause}; cast the placeholder or its column to a type that holds every key"
+                    )));
+                }
                 Err(failure) => return Err(failure),
             }
         }
+    }
+
+    /// Whether a value that its column can't hold means that there is no row. It may have rows
+    /// under another use of its placeholder, or as the bound of a range.
+    fn is_plain_lookup(&self, values: &[&str]) -> bool {
+        // Every placeholder is used at least once.
+        !self.many && self.parameters.len() == values.len()
     }
 }

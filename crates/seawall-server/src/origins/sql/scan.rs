@@ -35,7 +35,11 @@ pub(crate) fn parse(sql: &str, dialect: Dialect, key: &Template) -> Result<Patte
     Ok(Pattern(pieces))
 }
 
-fn comment_length(sql: &str, dialect: Dialect) -> Option<usize> {
+pub(super) fn in_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+pub(super) fn comment_length(sql: &str, dialect: Dialect) -> Option<usize> {
     let is_line = match dialect {
         Dialect::MySql => {
             sql.starts_with('#')
@@ -51,8 +55,7 @@ fn comment_length(sql: &str, dialect: Dialect) -> Option<usize> {
 }
 
 /// The length of the string or quoted name that begins `sql`, which follows `before`.
-fn quoted_length(sql: &str, before: &str, dialect: Dialect) -> Option<usize> {
-    let in_word = |character: char| character.is_alphanumeric() || character == '_';
+pub(super) fn quoted_length(sql: &str, before: &str, dialect: Dialect) -> Option<usize> {
     let mark = sql.chars().next()?;
     let has_escapes = match (mark, dialect) {
         ('$', Dialect::Postgres) if !before.ends_with(in_word) => {

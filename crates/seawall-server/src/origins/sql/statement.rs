@@ -23,6 +23,8 @@ impl Statement {
 pub(super) enum Parameter {
     Null,
     Int(i128),
+    /// Sent as text to a database that reads a number from that.
+    Decimal(String),
     Text(String),
 }
 
@@ -39,7 +41,7 @@ impl Parameter {
         match self {
             Self::Null => None,
             Self::Int(number) => Some(number.to_string()),
-            Self::Text(text) => Some(text.clone()),
+            Self::Decimal(text) | Self::Text(text) => Some(text.clone()),
         }
     }
 }
@@ -54,7 +56,7 @@ pub(super) enum Shape {
     /// Two cells: the first column as text, and the others as a JSON object.
     NumberedObject,
     /// The statement is checked but not run. SQLite and MySQL give the name and type of each
-    /// column.
+    /// column, and MySQL its scale.
     Columns,
 }
 

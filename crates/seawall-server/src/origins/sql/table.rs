@@ -12,8 +12,8 @@ use tokio::sync::OnceCell;
 use super::dialect::list;
 use super::json::Value;
 use super::plan::{Plan, qualified};
-use super::statement::{Parameter, cell};
-use super::{Column, Database, Dialect, mysql, postgres, sqlite};
+use super::statement::{Parameter, Shape, Statement, cell};
+use super::{Column, Database, Dialect, mysql, order, postgres, sqlite};
 use crate::origins::Failure;
 use crate::suggest::suggest;
 use crate::template::Template;
@@ -60,11 +60,8 @@ impl Table {
         let plan = self.plan().await.map_err(|(_, failure)| failure)?;
         let (mut places, mut possible) = (Vec::new(), Vec::new());
         for (place, key) in keys.iter().enumerate() {
-            let parts = plan.keys.iter().zip(self.key.placeholders()).zip(self.key.values(key));
-            if let Some(key) = parts
-                .map(|((column, placeholder), value)| column.parameter(placeholder.kind, value))
-                .collect()
-            {
+            let parts = plan.keys.iter().zip(self.key.values(key));
+            if let Some(key) = parts.map(|(column, value)| column.parameter(value)).collect() {
                 places.push(place);
                 possible.push(key);
             }
@@ -76,7 +73,7 @@ impl Table {
                 places.get(number).map_or(Ok(()), |place| values[*place].push(object))
             };
             match self.fetch(plan, possible, found).await {
-                Err(Failure::ImpossibleKey) if possible.len() == 1 => {}
+                Err(Failure::ImpossibleKey(_)) if possible.len() == 1 => {}
                 outcome => outcome?,
             }
         }
@@ -152,26 +149,21 @@ impl Table {
                 );
             }
             output = chosen.join(", ");
-            if self.settings.order_by.is_none() {
-                keys.iter()
-                    .for_each(|column| add_once(&mut chosen, qualified(dialect, &column.name)));
-                input = chosen.join(", ");
-            }
+            keys.iter().for_each(|column| add_once(&mut chosen, qualified(dialect, &column.name)));
+            input = chosen.join(", ");
         }
         let order = self
             .settings
             .order_by
             .as_ref()
-            .map(|terms| order_clause(terms, &columns, dialect))
+            .map(|terms| order::clause(terms, &columns, dialect))
             .unwrap_or_default();
-        let plan = Plan {
-            dialect,
-            table: dialect.quote_table(&self.settings.name),
-            keys,
-            output,
-            input,
-            order,
-        };
+        let table = dialect.quote_table(&self.settings.name);
+        let is_view = dialect == Dialect::Postgres
+            && postgres::is_view(&self.database, &table)
+                .await
+                .map_err(|failure| ("table", failure))?;
+        let plan = Plan { dialect, table, is_view, keys, output, input, order };
 
         // NULL matches no row, so this only tries the query.
         let option = if plan.order.is_empty() { "table" } else { "order_by" };
@@ -188,23 +180,32 @@ impl Table {
             Err(failure) if !failure.is_passing() => failure,
             outcome => return outcome,
         };
+        let dialect = self.database.dialect();
+        let table = dialect.quote_table(name);
         let tables = self.database.tables().await?;
+        // The list has each table under only one of its names.
         if !tables.iter().any(|table| table.name == *name) {
-            return Err(
-                failure.with_remedy(suggest(name, tables.iter().map(|table| table.name.as_str())))
-            );
+            let any_column =
+                Statement::new(format!("SELECT 'x' FROM {table} LIMIT 0"), Shape::Text);
+            match self.database.all(any_column).await {
+                Ok(_) => {}
+                Err(failure) if failure.is_passing() => return Err(failure),
+                Err(_) => {
+                    let names = tables.iter().map(|table| table.name.as_str());
+                    return Err(failure.with_remedy(suggest(name, names)));
+                }
+            }
         }
         // The user may have been granted only some of the columns.
         let remedy = "grant SELECT on it, or name the granted columns in `columns`";
         let Some(chosen) = &self.settings.columns else { return Err(failure.with_remedy(remedy)) };
-        let dialect = self.database.dialect();
         let mut names = Vec::new();
         for name in
             chosen.iter().chain(self.key.placeholders().map(|placeholder| &placeholder.name))
         {
             add_once(&mut names, qualified(dialect, name));
         }
-        let select = format!("SELECT {} FROM {} t", names.join(", "), dialect.quote_table(name));
+        let select = format!("SELECT {} FROM {table} t", names.join(", "));
         self.database.describe(&select).await.map_err(|failure| failure.with_remedy(remedy))
     }
 }
@@ -213,23 +214,4 @@ fn add_once(names: &mut Vec<String>, name: String) {
     if !names.contains(&name) {
         names.push(name);
     }
-}
-
-/// Quotes each term that is a column with perhaps a direction. Any other term is SQL, and stays as
-/// it is.
-fn order_clause(terms: &str, columns: &[Column], dialect: Dialect) -> String {
-    let terms = terms.split(',').map(|term| {
-        let is_direction =
-            |word: &str| word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc");
-        let (name, direction) = term
-            .trim()
-            .rsplit_once(' ')
-            .filter(|(_, word)| is_direction(word))
-            .unwrap_or((term, ""));
-        match Column::find(columns, name.trim()) {
-            Ok(column) => format!("{} {direction}", qualified(dialect, &column.name)),
-            Err(_) => term.to_owned(),
-        }
-    });
-    format!("ORDER BY {}", list(terms, ","))
 }

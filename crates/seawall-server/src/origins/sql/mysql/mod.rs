@@ -135,6 +135,7 @@ impl Connection {
                 rows.send(vec![
                     Some(column.name_str().into_owned()),
                     Some(values::family(column).to_owned()),
+                    Some(column.decimals().to_string()),
                 ])
                 .await;
             }
@@ -214,13 +215,13 @@ fn execution_failure(error: Error, statement: &Statement) -> Failure {
         |parameter: &Parameter| matches!(parameter, Parameter::Text(text) if !text.is_ascii());
     match error {
         // The key has a character that the column's character set lacks.
-        Error::Server(ServerError { code: 1267 | 1270 | 1271 | 3988, .. })
+        Error::Server(ServerError { code: 1267 | 1270 | 1271 | 3988, message, .. })
             if statement.parameters.iter().any(is_foreign) =>
         {
-            Failure::ImpossibleKey
+            Failure::ImpossibleKey(message)
         }
         // The key is compared with a date, and is none.
-        Error::Server(ServerError { code: 1525, .. }) => Failure::ImpossibleKey,
+        Error::Server(ServerError { code: 1525, message, .. }) => Failure::ImpossibleKey(message),
         error => error.into(),
     }
 }

@@ -8,6 +8,9 @@ use crate::origins::sql::plan::Plan;
 use crate::origins::sql::statement::{Parameter, Shape, Statement, cell};
 use crate::origins::sql::{Class, Collation, Column, Database, Dialect};
 
+/// The most digits of a `DECIMAL`.
+const MAX_PRECISION: usize = 65;
+
 /// No schema, the table, and each column of its primary key.
 pub(in crate::origins::sql) const TABLES: &str = "
     SELECT '', name, part FROM (
@@ -27,7 +30,10 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     let last = keys.last().cloned().unwrap_or_default();
     let mut parameters = keys.concat();
     parameters.resize(count * plan.keys.len(), Parameter::Null);
-    parameters.extend(keys.iter().chain(std::iter::repeat(&last)).take(count).flatten().cloned());
+    for part in 0..plan.keys.len() {
+        let filled = keys.iter().chain(std::iter::repeat(&last)).take(count);
+        parameters.extend(filled.map(|key| key[part].clone()));
+    }
 
     let parts = list(
         plan.keys
@@ -40,13 +46,13 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
         (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
         " UNION ALL ",
     );
-    // IN refuses a key that the cast would have bent to fit the column's character set.
-    let tuple = format!("({})", vec!["?"; plan.keys.len()].join(", "));
-    let (columns, tuples, condition) =
-        (list(plan.key_columns(), ", "), vec![tuple; count].join(", "), plan.condition());
+    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's
+    // character set.
+    let markers = vec!["?"; count].join(", ");
+    let among = list(plan.key_columns().map(|column| format!("{column} IN ({markers})")), " AND ");
     let sql = format!(
-        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {condition} WHERE \
-         ({columns}) IN ({tuples}) {order}"
+        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {} WHERE {among} {order}",
+        plan.condition()
     );
     Statement { sql, parameters, shape: Shape::NumberedObject }
 }
@@ -72,7 +78,14 @@ pub(in crate::origins::sql) async fn describe(
             let (class, cast) = match cell(&mut column, 1).as_str() {
                 "integer" => (Class::Integer { unsigned: false }, "CAST(? AS SIGNED)".into()),
                 "unsigned" => (Class::Integer { unsigned: true }, "CAST(? AS UNSIGNED)".into()),
-                "decimal" => (Class::Decimal, "CAST(? AS DECIMAL(65, 30))".into()),
+                "decimal" => {
+                    let scale = cell(&mut column, 2).parse().unwrap_or(0).min(MAX_PRECISION);
+                    let digits = Some((MAX_PRECISION - scale, scale));
+                    (
+                        Class::Decimal { digits },
+                        format!("CAST(? AS DECIMAL({MAX_PRECISION}, {scale}))"),
+                    )
+                }
                 "uuid" => (Class::Uuid, "CAST(? AS UUID)".into()),
                 "bytes" => (Class::Bytes, "?".into()),
                 "varbinary" => (Class::Text(Collation::Exact), "CAST(? AS BINARY)".into()),

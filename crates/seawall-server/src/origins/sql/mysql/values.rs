@@ -15,7 +15,7 @@ pub(super) fn parameter(parameter: &Parameter) -> Value {
             .map(Value::Int)
             .or_else(|_| u64::try_from(*number).map(Value::UInt))
             .unwrap_or_else(|_| number.to_string().into()),
-        Parameter::Text(text) => text.into(),
+        Parameter::Decimal(text) | Parameter::Text(text) => text.into(),
     }
 }
 

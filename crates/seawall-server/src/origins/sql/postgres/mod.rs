@@ -4,6 +4,7 @@
 //! is prepared under a name or set for the session, so any server connection of a pooler will do.
 
 mod cancel;
+mod catalog;
 mod sql;
 
 use std::error::Error;
@@ -12,9 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+pub(super) use catalog::{TABLES, describe, is_view};
 use futures_util::future::{BoxFuture, MaybeDone};
 use futures_util::{FutureExt, TryStreamExt};
-pub(super) use sql::{TABLES, batch, describe};
+pub(super) use sql::batch;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::{DbError, Severity, SqlState};
@@ -204,7 +206,7 @@ fn failure(error: &tokio_postgres::Error) -> Failure {
         return Failure::Unreachable(text);
     }
     match error.code().code().get(..2).unwrap_or_default() {
-        "22" | "23" | "42" | "54" if is_about_a_parameter(error) => Failure::ImpossibleKey,
+        "22" | "23" | "42" | "54" if is_about_a_parameter(error) => Failure::ImpossibleKey(text),
         "21" | "22" | "23" | "2F" | "38" | "39" | "54" | "P0" => Failure::Data(text),
         "08" => Failure::Unreachable(text),
         "25" if *error.code() != SqlState::READ_ONLY_SQL_TRANSACTION => Failure::Busy(text),

@@ -23,20 +23,36 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     let mut parameters = keys.concat();
     parameters.resize(count * width, Parameter::Null);
 
-    let rows = list((0..count).map(|number| format!("({number}{})", ", ?".repeat(width))), ", ");
-    let (names, condition) = (list(plan.list_columns(), ", "), plan.condition());
-    // The join implies this condition, but only in this form does it reach inside a view.
-    let narrowed = match &plan.key_columns().collect::<Vec<_>>()[..] {
-        [column] => {
-            parameters.extend_from_within(..);
-            format!("WHERE {column} IN ({})", vec!["?"; count].join(", "))
+    let marker = |number: usize, part: usize| format!("?{}", number * width + part + 1);
+    let row =
+        |number| format!("({number}, {})", list((0..width).map(|part| marker(number, part)), ", "));
+    let mut keys = format!("VALUES {}", list((0..count).map(row), ", "));
+    let (names, mut condition) = (list(plan.list_columns(), ", "), plan.condition());
+    let mut narrowed = Vec::new();
+    for (part, (column, name)) in plan.key_columns().zip(plan.list_columns()).enumerate() {
+        let mut values: Vec<_> = (0..count).map(|number| marker(number, part)).collect();
+        if matches!(plan.keys[part].class, Class::Untyped(_)) {
+            // It may hold a number as text, so each key is listed in that form too.
+            let others = plan
+                .list_columns()
+                .map(|other| if other == name { format!("{name} || ''") } else { other });
+            keys = format!(
+                "WITH k(seawall_n, {names}) AS ({keys}) \
+                 SELECT * FROM k UNION SELECT seawall_n, {} FROM k",
+                list(others, ", ")
+            );
+            values.extend((0..count).map(|number| format!("{} || ''", marker(number, part))));
+            // A view's CAST converts the key, and then both forms would find one row.
+            condition += &format!(" AND (typeof({column}) = 'text') = (typeof(k.{name}) = 'text')");
         }
-        _ => String::new(),
-    };
+        narrowed.push(format!("{column} IN ({})", values.join(", ")));
+    }
+    // The join implies the WHERE, but only in that form does it reach inside a view.
     let sql = format!(
-        "WITH seawall_keys(seawall_n, {names}) AS (VALUES {rows}) \
+        "WITH seawall_keys(seawall_n, {names}) AS ({keys}) \
          SELECT k.seawall_n, {output} FROM seawall_keys k JOIN {table} t ON {condition} \
-         {narrowed} {order}"
+         WHERE {} {order}",
+        narrowed.join(" AND ")
     );
     Statement { sql, parameters, shape: Shape::NumberedObject }
 }
@@ -90,7 +106,7 @@ fn class(declared: &str, collation: Collation) -> Class {
     } else if matches!(declared, "" | "ANY") {
         Class::Untyped(collation)
     } else if has(&["NUM", "DEC"]) {
-        Class::Decimal
+        Class::Decimal { digits: None }
     } else {
         Class::Other
     }
