@@ -9,17 +9,14 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
+use super::probes::{PROBE_EVERY, Probes};
 use super::{CALL_TIMEOUT, Context, Listener, StoreError, Time, Watch};
-
-const PROBE_EVERY: Duration = Duration::from_secs(1);
-/// Longer than a call: it covers DNS, TLS and a handshake, and no reader waits for it.
-pub const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to reach one node. The connection gives its calls, and heartbeats, their deadlines.
 pub trait Dial: Send + Sync + 'static {
     type Connection: Send + Sync + 'static;
 
-    /// Connects, and sends whatever the node pushes to `pushes`.
+    /// Connects, and sends whatever the node pushes to `pushes`. Two dials may run at once.
     fn dial(
         &self,
         pushes: Pushes,
@@ -33,6 +30,11 @@ pub trait Dial: Send + Sync + 'static {
 
     /// Whether reads on this connection are watched.
     fn can_push(connection: &Self::Connection) -> bool;
+
+    /// Where a dial goes, for errors.
+    fn address(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Where one connection reports.
@@ -111,8 +113,9 @@ impl<D: Dial> Session<D> {
     }
 }
 
-fn no_answer(limit: Duration) -> StoreError {
-    StoreError::Unreachable(format!("no answer within {limit:?}").into())
+fn no_answer(dial: &impl Dial, limit: Duration) -> StoreError {
+    let address = dial.address().map(|address| address + ": ").unwrap_or_default();
+    StoreError::Unreachable(format!("{address}no answer within {limit:?}").into())
 }
 
 enum State<D: Dial> {
@@ -123,6 +126,7 @@ enum State<D: Dial> {
 
 /// Keeps one node connected until it is dropped.
 pub struct Link<D: Dial> {
+    dial: Arc<D>,
     state: watch::Receiver<State<D>>,
     /// Calls wait for a dial in turn. The channel would wake them in a random order,
     /// and a simulation wouldn't replay.
@@ -139,8 +143,9 @@ impl<D: Dial> Link<D> {
     ) -> (Self, oneshot::Receiver<Result<(), StoreError>>) {
         let (publish, state) = watch::channel(State::Dialing);
         let (report, first) = oneshot::channel();
-        let task = tokio::spawn(supervise(dial, node, context, publish, report));
-        (Self { state, turn: Default::default(), task: task.abort_handle() }, first)
+        let dial = Arc::new(dial);
+        let task = tokio::spawn(supervise(dial.clone(), node, context, publish, report));
+        (Self { dial, state, turn: Default::default(), task: task.abort_handle() }, first)
     }
 
     /// The live connection, or an error at once while the node is bypassed.
@@ -159,7 +164,7 @@ impl<D: Dial> Link<D> {
             settled(&*state.wait_for(|state| settled(state).is_some()).await.ok()?)
         };
         let result = Box::pin(timeout(patience, dialed)).await.ok().flatten();
-        result.unwrap_or_else(|| Err(no_answer(patience)))
+        result.unwrap_or_else(|| Err(no_answer(&*self.dial, patience)))
     }
 
     /// The live connection, if there is one now.
@@ -178,16 +183,17 @@ impl<D: Dial> Drop for Link<D> {
 }
 
 async fn supervise<D: Dial>(
-    dial: D,
+    dial: Arc<D>,
     node: usize,
     context: Context,
     state: watch::Sender<State<D>>,
     report: oneshot::Sender<Result<(), StoreError>>,
 ) {
-    let mut report = Some(report);
+    let (dial, mut report, mut probes) = (&*dial, Some(report), Probes::default());
     loop {
         let began = context.clock.now();
-        let dialed = connect(&dial, &context, began).await;
+        let dialed = probes.run(connect(dial, &context, began)).await;
+        let dialed = dialed.unwrap_or_else(|| Err(no_answer(dial, PROBE_EVERY)));
         match &dialed {
             Ok(session) => state.send_replace(State::Up(session.clone())),
             Err(cause) => state.send_replace(State::Down(cause.clone())),
@@ -202,7 +208,7 @@ async fn supervise<D: Dial>(
             (None, Err(_)) => {}
         }
         if let Ok(session) = dialed {
-            let ended = keep_alive(&dial, &session, &context).await;
+            let ended = keep_alive(dial, &session, &context).await;
             context.listener.lost(node, &ended.cause);
             let lasted = context.clock.now() - began >= PROBE_EVERY;
             let redial = lasted && !ended.silent;
@@ -222,8 +228,7 @@ async fn connect<D: Dial>(
         watch: Arc::new(Mutex::new(Arc::new(Watch::new(began + context.max_lag)))),
         ended: watch::Sender::new(None),
     };
-    let dialed = timeout(DIAL_TIMEOUT, dial.dial(pushes.clone())).await;
-    let connection = dialed.map_err(|_| no_answer(DIAL_TIMEOUT))??;
+    let connection = dial.dial(pushes.clone()).await?;
     Ok(Arc::new(Session { connection, pushes }))
 }
 

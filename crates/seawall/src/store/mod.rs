@@ -13,6 +13,7 @@ pub mod memcached;
 pub mod memory;
 #[cfg(any(feature = "redis", feature = "memcached"))]
 mod net;
+mod probes;
 #[cfg(feature = "redis")]
 pub mod redis;
 mod watch;

@@ -23,7 +23,7 @@ pub enum Heard {
 }
 
 #[derive(Default)]
-struct Recorder(Mutex<Vec<Heard>>);
+pub struct Recorder(Mutex<Vec<Heard>>);
 
 impl Listener for Recorder {
     fn changed(&self, key: &[u8]) {
@@ -58,7 +58,7 @@ impl Deref for Client {
     }
 }
 
-fn context() -> (Context, Arc<Recorder>) {
+pub fn context() -> (Context, Arc<Recorder>) {
     let recorder = Arc::new(Recorder::default());
     (Context { clock: Clock::real(), max_lag: MAX_LAG, listener: recorder.clone() }, recorder)
 }

@@ -5,6 +5,7 @@ mod client;
 mod cluster;
 mod conformance;
 mod fleet;
+mod link;
 mod memcached;
 mod outages;
 mod redis;

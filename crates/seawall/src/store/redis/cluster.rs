@@ -4,23 +4,27 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures_util::FutureExt;
-use futures_util::future::select_ok;
+use futures_util::future::{BoxFuture, select_ok};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::commands::{Failure, Path, Target};
 use super::handshake::Handshake;
 use super::node::Shared;
 use super::shards::{Routes, Shard, Shards};
 use super::slots::{SLOTS, SlotMap, SlotRange, parse_redirection};
-use crate::store::link::DIAL_TIMEOUT;
 use crate::store::net::{Address, FirstAttempt, first_attempts};
+use crate::store::probes::{PROBE_EVERY, Probes};
 use crate::store::{CALL_TIMEOUT, Context, StoreError};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
 /// The pause while nodes disagree about a slot.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// A request for the slot map on a connection of its own. It doesn't keep the cluster alive.
+type Question = BoxFuture<'static, Result<SlotMap, StoreError>>;
 
 pub struct Cluster {
     pub routes: ArcSwap<Routes>,
@@ -47,11 +51,10 @@ impl Cluster {
         let shards = Shards::new(shared.clone(), context).into();
         let (routes, view) = Default::default();
         let cluster = Arc::new(Self { routes, shared, seeds, shards, view });
-        let map = match cluster.discover(&SlotMap::default()).await {
-            Err(mistake @ StoreError::Misconfigured(_)) => return Err(mistake),
-            Ok(map) => map,
+        let map = match cluster.first_map().await? {
+            Some(map) => map,
             // Until there is a real map, the first seed stands for the whole cluster.
-            Err(_) => {
+            None => {
                 let (slots, primary) = (0..=SLOTS - 1, cluster.seeds[0].clone());
                 SlotMap { ranges: vec![SlotRange { slots, primary, replicas: Vec::new() }] }
             }
@@ -112,23 +115,28 @@ impl Cluster {
     }
 
     async fn keep_fresh(cluster: Weak<Self>) {
+        let (mut probes, mut began) = (Probes::default(), Instant::now());
         loop {
-            sleep(REFRESH_EVERY).await;
+            sleep_until(began + REFRESH_EVERY).await;
+            began = Instant::now();
             let Some(cluster) = cluster.upgrade() else { return };
-            cluster.refresh().await;
+            cluster.refresh(&mut probes).await;
         }
     }
 
-    async fn refresh(&self) {
+    async fn refresh(&self, probes: &mut Probes<Question>) {
         let mut view = self.view.lock().await;
         let mut others = self.routes.load().primaries.clone();
         fastrand::shuffle(&mut others);
         for shard in view.source.upgrade().into_iter().chain(others) {
             if self.refresh_from(&shard, &mut view).await.is_some() {
+                *probes = Probes::default();
                 return;
             }
         }
-        if let Ok(map) = self.discover(&view.map).await {
+        // With no link up, whichever seed or known node answers first will do.
+        let first = select_ok(self.ask_everyone(&view.map)).map_ok(|(map, _)| map);
+        if let Some(Ok(map)) = probes.run(first.boxed()).await {
             self.adopt(map, &mut view);
         }
     }
@@ -153,29 +161,33 @@ impl Cluster {
         attempts
     }
 
-    /// With no link up, takes the map of whichever seed or known node answers first.
-    async fn discover(&self, known: &SlotMap) -> Result<SlotMap, StoreError> {
+    /// The map of whichever seed answers first. Failing that, a mistake that any of them shows.
+    async fn first_map(&self) -> Result<Option<SlotMap>, StoreError> {
+        let questions = self.ask_everyone(&SlotMap::default());
+        let (mut answers, mut outcome) = (FuturesUnordered::from_iter(questions), Ok(None));
+        let deadline = Instant::now() + PROBE_EVERY;
+        while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
+            match answer {
+                Ok(map) => return Ok(Some(map)),
+                Err(mistake @ StoreError::Misconfigured(_)) => outcome = Err(mistake),
+                Err(_) => {}
+            }
+        }
+        outcome
+    }
+
+    /// A question for each seed, and each node in `known`.
+    fn ask_everyone(&self, known: &SlotMap) -> Vec<Question> {
         let mut nodes: foldhash::HashSet<_> = self.seeds.iter().collect();
         for range in &known.ranges {
             nodes.extend(range.replicas.iter().chain([&range.primary]));
         }
-        let mistake = parking_lot::Mutex::new(None);
-        let mut questions = Vec::new();
-        for address in nodes {
-            let question = self.ask_directly(address).inspect(|answer| {
-                if let Err(error @ StoreError::Misconfigured(_)) = answer {
-                    *mistake.lock() = Some(error.clone());
-                }
-            });
-            questions.push(Box::pin(question));
-        }
-        let answer = timeout(DIAL_TIMEOUT, select_ok(questions)).await.ok().and_then(Result::ok);
-        let silence = || StoreError::Unreachable("no node of the cluster answers".into());
-        answer.map(|(map, _)| map).ok_or_else(|| mistake.lock().take().unwrap_or_else(silence))
+        let ask = |address: &Address| ask_directly(address.clone(), self.shared.clone()).boxed();
+        nodes.into_iter().map(ask).collect()
     }
+}
 
-    async fn ask_directly(&self, address: &Address) -> Result<SlotMap, StoreError> {
-        let mut node = Handshake::perform(address, &self.shared.login, None).await?;
-        SlotMap::parse(node.ask(SlotMap::REQUEST).await?, address)
-    }
+async fn ask_directly(address: Address, shared: Arc<Shared>) -> Result<SlotMap, StoreError> {
+    let mut node = Handshake::perform(&address, &shared.login, None).await?;
+    SlotMap::parse(node.ask(SlotMap::REQUEST).await?, &address)
 }
