@@ -34,7 +34,7 @@
 //! |---|---|
 //! | `redis` (default) | Redis, Valkey, Cluster, Sentinel and proxies |
 //! | `tls` | `rediss://` |
-//! | `memcached` | Memcached 1.6 |
+//! | `memcached` | Memcached 1.6.13 or later |
 //! | `uuid` | `Uuid` as a [`Key`] |
 
 #![warn(missing_docs)]

@@ -1,9 +1,11 @@
 //! Redis Cluster while it changes.
 
 use seawall::store::StoreError;
-use seawall_testkit::{Cluster, Redis, eventually};
+use seawall_testkit::{Cluster, Redis, eventually, free_port};
 
 use crate::client::{Client, Heard, Writers, record, refusal};
+use crate::redis::documented_acl;
+use crate::relay;
 
 /// The server that was given `key` at the start.
 pub async fn server_of(cluster: &Cluster, key: &str) -> usize {
@@ -163,4 +165,38 @@ async fn a_primary_that_is_cut_off_from_its_cluster_is_left() {
     let alone = server_of(&cluster, "key").await;
     (0..3).filter(|&node| node != alone).for_each(|node| cluster.nodes[node].freeze());
     client.hears(Heard::Lost(client.node_of("key"))).await;
+}
+
+#[tokio::test]
+async fn a_cluster_is_found_through_a_seed_that_is_slow_to_connect_to() {
+    let cluster = Cluster::start().await;
+    let (dead, slow) = (free_port(), relay::slow(cluster.nodes[0].port()).await);
+    let client = Client::open(&format!("redis+cluster://127.0.0.1:{dead},127.0.0.1:{slow}")).await;
+    eventually("all three nodes are up", async || client.status().nodes_up == 3).await;
+}
+
+#[tokio::test]
+async fn the_documented_acl_is_enough_and_lets_nobody_change_the_cluster() {
+    let cluster = Cluster::start().await;
+    for node in &cluster.nodes {
+        node.run(&documented_acl("seawall on")).await;
+        node.run(&documented_acl("seawall +asking")).await;
+    }
+    let login = |url: String| url.replace("//", "//seawall:PASSWORD@");
+    let (client, key) = (Client::connect(&login(cluster.url())).await, "sw:key");
+    let (_, version) = client.create(key).await;
+    let (slot, from) = (cluster.slot_of(key).await, server_of(&cluster, key).await);
+    cluster.begin_migration(slot, from, (from + 1) % 3).await;
+    client.set(key, Some(&version), &record(b"")).await.unwrap();
+    for node in &cluster.nodes {
+        assert_eq!(node.query::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
+    }
+
+    let mut user = redis::Client::open(login(cluster.nodes[0].url())).unwrap();
+    let denied = redis::cmd("CLUSTER").arg("BUMPEPOCH").exec(&mut user).unwrap_err();
+    assert_eq!(denied.code(), Some("NOPERM"));
+
+    // Without it, a primary that is cut off would go unnoticed.
+    cluster.nodes[0].run(&["ACL", "SETUSER", "seawall", "-cluster", "+cluster|slots"]).await;
+    assert!(refusal(&login(cluster.url())).await.contains("+cluster|info"));
 }

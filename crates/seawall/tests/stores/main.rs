@@ -9,6 +9,7 @@ mod link;
 mod memcached;
 mod outages;
 mod redis;
+mod relay;
 mod sentinel;
 mod tls;
 mod urls;

@@ -9,6 +9,7 @@ use seawall::store::memcached::reply::{Item, Reply, parse};
 use seawall_testkit::{Memcached, eventually, free_port};
 
 use crate::client::{Client, Heard, MINUTE, noise, put, record, refusal};
+use crate::relay;
 
 /// The keys of the chunks that `server` holds.
 async fn chunk_keys(server: &Memcached) -> Vec<String> {
@@ -112,6 +113,25 @@ async fn a_full_server_refuses_a_write_and_the_connection_stays_in_step() {
 async fn a_server_without_cas_is_refused() {
     let server = Memcached::with_flags(&["-C"]).await;
     assert!(refusal(&server.url()).await.contains("without -C"));
+}
+
+#[tokio::test]
+async fn a_server_is_refused_only_if_it_is_known_to_be_too_old() {
+    let server = Memcached::start().await;
+    let stats = server.query("stats").await;
+    let real = stats.lines().find(|line| line.starts_with("STAT version ")).unwrap();
+    let saying = async |stat: &str| {
+        let port = relay::replacing(server.port(), real.into(), format!("STAT {stat}")).await;
+        format!("memcached://127.0.0.1:{port}")
+    };
+    for old in ["1.4.25 Ubuntu", "1.6.0-beta1", "1.6.9", "1.6.12"] {
+        let message = refusal(&saying(&format!("version {old}")).await).await;
+        assert!(message.contains(old) && message.contains("1.6.13"), "{message}");
+    }
+    for stat in ["version 1.6.13", "version 1.10.0", "version 2.0.0", "version UNKNOWN", "other 1"]
+    {
+        Client::connect(&saying(stat).await).await.create(stat).await;
+    }
 }
 
 fn reply_like() -> impl Strategy<Value = Vec<u8>> {

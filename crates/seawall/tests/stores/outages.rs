@@ -70,7 +70,10 @@ mod cases {
         assert!(error.to_string().contains("no answer within 500ms"), "{error}");
         await_bypass(&client).await;
         // Nor does it hold up a process that starts now.
-        await_bypass(&Client::open(&backend.url).await).await;
+        let late = Client::open(&backend.url).await;
+        await_bypass(&late).await;
+        let error = late.read("key").await.unwrap_err().to_string();
+        assert!(error.contains(&format!(":{}: no answer", backend.port())), "{error}");
 
         backend.thaw();
         client.hears(Heard::Restored(0)).await;

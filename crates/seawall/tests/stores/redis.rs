@@ -9,6 +9,7 @@ use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, Heard, MINUTE, put, record, refusal};
+use crate::relay;
 
 async fn start() -> (Redis, Client) {
     let redis = Redis::start().await;
@@ -49,12 +50,17 @@ async fn a_wrong_or_missing_password_is_refused_and_not_repeated() {
     }
 }
 
+/// The words of the command in the docs that begins with `ACL SETUSER` and then `start`.
+pub fn documented_acl(start: &str) -> Vec<&'static str> {
+    let (docs, start) =
+        (include_str!("../../../../docs/stores.md"), format!("ACL SETUSER {start}"));
+    docs.lines().find(|line| line.starts_with(&start)).unwrap().split(' ').collect()
+}
+
 #[tokio::test]
 async fn the_documented_acl_is_enough() {
-    let docs = include_str!("../../../../docs/stores.md");
-    let rule = docs.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     let redis = Redis::start().await;
-    redis.run(&rule.split(' ').collect::<Vec<_>>()).await;
+    redis.run(&documented_acl("seawall on")).await;
     let client = Client::connect(&redis.url().replace("//", "//seawall:PASSWORD@")).await;
     assert!(client.status().pushes);
     client.create("sw:key").await;
@@ -64,6 +70,26 @@ async fn the_documented_acl_is_enough() {
     client.swap("sw:key", Some(&filled.version), Write::Remove).await.unwrap().unwrap();
     client.delete("sw:key").await.unwrap();
     assert_eq!(redis.query::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
+}
+
+#[tokio::test]
+async fn a_server_that_can_track_but_is_too_old_for_getex_is_polled() {
+    let redis = Redis::with_config("rename-command GETEX \"\"").await;
+    let hello: Vec<redis::Value> = redis.query(&["HELLO", "2"]).await;
+    let version: String = redis::FromRedisValue::from_redis_value(hello[3].clone()).unwrap();
+    let [real, old] = [&version, "6.0.20"].map(|it| format!("${}\r\n{it}\r\n", it.len()));
+    let port = relay::replacing(redis.port(), real, old).await;
+    let client = Client::connect(&format!("redis://127.0.0.1:{port}")).await;
+    let (_, version) = client.create("key").await;
+    client.set("key", Some(&version), &record(b"")).await.unwrap();
+    assert!(!client.status().pushes);
+}
+
+#[tokio::test]
+async fn a_server_that_is_slow_to_connect_to_is_used() {
+    let redis = Redis::start().await;
+    let url = format!("redis://127.0.0.1:{}", relay::slow(redis.port()).await);
+    Client::connect(&url).await.create("key").await;
 }
 
 #[tokio::test]

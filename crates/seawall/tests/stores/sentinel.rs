@@ -4,6 +4,7 @@ use seawall_testkit::{Redis, Sentinel, eventually, free_port};
 
 use crate::client::{Client, Heard, refusal};
 use crate::cluster::await_writes_on;
+use crate::redis::documented_acl;
 
 /// A sentinel that names `primary` for as long as a test lasts.
 async fn naming(primary: &Redis, name: &str) -> Redis {
@@ -79,4 +80,29 @@ async fn sentinels_that_are_down_at_start_are_no_error() {
     let client = Client::open(&format!("redis+sentinel://127.0.0.1:{}/main", free_port())).await;
     assert_eq!(client.heard(), [Heard::Lost(0)]);
     assert!(client.read("key").await.unwrap_err().to_string().contains("too few sentinels"));
+}
+
+#[tokio::test]
+async fn the_documented_acl_is_enough_and_less_is_refused() {
+    let primary = Redis::start().await;
+    let sentinel = naming(&primary, "main").await;
+    let login = "sentinel_username=watcher&sentinel_password=OTHER";
+    let url = format!("redis+sentinel://127.0.0.1:{}/main?{login}", sentinel.port());
+    sentinel.run(&documented_acl("watcher")).await;
+    Client::connect(&url).await.create("key").await;
+    assert_eq!(sentinel.query::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
+
+    sentinel.run(&["ACL", "SETUSER", "watcher", "-@all"]).await;
+    let message = refusal(&url).await;
+    assert!(message.contains("+sentinel|get-master-addr-by-name"), "{message}");
+}
+
+#[tokio::test]
+async fn a_primary_that_does_not_answer_is_named() {
+    let primary = Redis::start().await;
+    let sentinel = naming(&primary, "main").await;
+    primary.freeze();
+    let url = format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port());
+    let error = Client::open(&url).await.read("key").await.unwrap_err().to_string();
+    assert!(error.contains(&format!(":{}: no answer", primary.port())), "{error}");
 }

@@ -11,8 +11,10 @@ use super::reply::{Item, Reply};
 use super::wire::Meta;
 use crate::store::StoreError;
 use crate::store::link::{Dial, Pushes};
-use crate::store::net::{Address, Pipeline, Socket};
+use crate::store::net::{Address, Pipeline, Socket, is_older};
 
+/// Before this, `md` ignores the CAS number that it is given. Before 1.6.10, `ms` has another form.
+pub const OLDEST_VERSION: &str = "1.6.13";
 /// Memcached reads a longer TTL as a date.
 const LONGEST_RELATIVE_TTL: u64 = 30 * 24 * 3600;
 const LAST_DATE: u64 = i32::MAX as u64;
@@ -48,6 +50,14 @@ impl Dial for Node {
             date: Mutex::new(None),
             pipeline: Pipeline::start(Meta::new(address.clone()), socket, pushes),
         };
+        // If this breaks the connection, the heartbeat gives the cause.
+        if let Ok(version) = connection.stat::<String>("stats", "version").await
+            && is_older(&version, OLDEST_VERSION)
+        {
+            return Err(address.misconfigured(format_args!(
+                "it is Memcached {version}, and Seawall needs {OLDEST_VERSION} or later"
+            )));
+        }
         self.heartbeat(&connection).await?;
         if connection.stat::<String>("stats settings", "cas_enabled").await? != "yes" {
             return Err(address.misconfigured("Seawall needs CAS; start Memcached without -C"));
@@ -63,6 +73,10 @@ impl Dial for Node {
 
     fn can_push(_: &Connection) -> bool {
         false
+    }
+
+    fn address(&self) -> Option<String> {
+        Some(self.0.to_string())
     }
 }
 

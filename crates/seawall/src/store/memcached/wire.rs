@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, BytesMut};
 
+use super::node::OLDEST_VERSION;
 use super::reply::{Garbled, Reply, parse};
 use crate::store::StoreError;
 use crate::store::net::{Address, Wire};
@@ -25,8 +26,10 @@ impl Meta {
         if said.contains("Too many open connections") {
             return self.address.unreachable(said);
         }
-        let needed = "Seawall needs the meta commands of Memcached 1.6, without authentication";
-        self.address.misconfigured(format_args!("it answers {said:?}; {needed}"))
+        self.address.misconfigured(format_args!(
+            "it answers {said:?}; Seawall needs the meta commands of Memcached {OLDEST_VERSION} \
+             or later, without authentication"
+        ))
     }
 }
 

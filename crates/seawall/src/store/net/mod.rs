@@ -28,6 +28,16 @@ pub async fn first_attempts(
     Ok(())
 }
 
+/// Whether a server's `version`, such as `1.6.9` or `1.4.25 Ubuntu`, comes before `needed`.
+/// One in any other form doesn't: the server is of another make.
+pub fn is_older(version: &str, needed: &str) -> bool {
+    let parse = |text: &str| {
+        let mut numbers = text.split(['.', ' ', '-', '_']).map(|it| it.parse::<u32>().ok());
+        Some([numbers.next()??, numbers.next()??, numbers.next()??])
+    };
+    parse(version).is_some_and(|version| Some(version) < parse(needed))
+}
+
 /// Errors that begin with the node they concern.
 impl Address {
     pub fn unreachable(&self, cause: impl Display) -> StoreError {

@@ -1,8 +1,8 @@
 //! A node's address, and a buffered socket to it.
 
-use std::fmt;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
+use std::{fmt, io};
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -49,6 +49,8 @@ pub struct Socket {
     pub input: BytesMut,
     /// What is to be sent. It may only be added to.
     pub output: Vec<u8>,
+    /// Says what an error in reading means.
+    pub explain: fn(&Address, io::Error) -> StoreError,
     stream: Box<dyn Stream>,
     /// How much of `output` has gone.
     sent: usize,
@@ -64,7 +66,8 @@ impl Socket {
         address: Address,
     ) -> Self {
         let (input, output, stream) = (BytesMut::new(), Vec::new(), Box::new(stream));
-        Self { address, input, output, stream, sent: 0, has_grown: false, traffic: 0 }
+        let explain = Address::unreachable;
+        Self { address, input, output, explain, stream, sent: 0, has_grown: false, traffic: 0 }
     }
 
     /// Is ready when all of `output` has gone.
@@ -101,7 +104,7 @@ impl Socket {
                 self.traffic = self.traffic.wrapping_add(len);
                 Ok(())
             }
-            Err(error) => Err(self.address.unreachable(error)),
+            Err(error) => Err((self.explain)(&self.address, error)),
         })
     }
 

@@ -26,7 +26,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn start(handshake: Handshake, pushes: Pushes) -> Self {
-        let Handshake { socket, replies, abilities } = handshake;
+        let Handshake { socket, replies, abilities, .. } = handshake;
         let (written, sent, keys, arrived) = Default::default();
         let (address, wire) =
             (socket.address.clone(), Batches { replies, written, sent, keys, arrived });

@@ -5,18 +5,23 @@ use std::future::poll_fn;
 use super::replies::Replies;
 use super::resp::{Complaint, Reply, command};
 use super::settings::{Login, Mode};
+use super::transport::Transport;
 use crate::store::StoreError;
 use crate::store::link::Pushes;
-use crate::store::net::{Address, Socket};
+use crate::store::net::{Address, Socket, is_older};
 
 /// Any user may send this, and its reply has the server's mode and role.
 pub const HELLO: &[&[u8]] = &[b"HELLO", b"3"];
+/// Redis 6.0 can track, but lacks the `GETEX` that a swap then needs.
+const OLDEST_TRACKED: &str = "6.2.0";
 
 /// A connection that no task runs yet. It makes progress only inside [`ask`](Self::ask).
 pub struct Handshake {
     pub socket: Socket,
     pub replies: Replies,
     pub abilities: Abilities,
+    /// The connection is plain, and the server has yet to reply.
+    may_want_tls: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -70,7 +75,8 @@ impl Handshake {
         let Ok(greeting @ Reply::List(_)) = this.ask(&hello).await else { return Ok(None) };
         this.abilities.resp3 = true;
         check_mode(address, login.mode, &greeting)?;
-        if pushes.is_some() {
+        let is_old = greeting.field("version").is_some_and(|it| is_older(it, OLDEST_TRACKED));
+        if pushes.is_some() && !is_old {
             let Ok(reply) = this.ask(&[b"CLIENT", b"TRACKING", b"ON"]).await else {
                 return Ok(None);
             };
@@ -110,13 +116,29 @@ impl Handshake {
     ) -> Result<Self, StoreError> {
         let socket = login.transport.open(address).await?;
         let replies = Replies::new(address.clone(), pushes.cloned());
-        Ok(Self { socket, replies, abilities: Abilities::default() })
+        let may_want_tls = matches!(login.transport, Transport::Plain);
+        Ok(Self { socket, replies, abilities: Abilities::default(), may_want_tls })
     }
 
     /// After an error the connection must be dropped.
     pub async fn ask(&mut self, words: &[&[u8]]) -> Result<Reply, StoreError> {
+        let may_want_tls = std::mem::take(&mut self.may_want_tls);
+        self.exchange(words).await.map_err(|error| match error {
+            // It stays an outage: a balancer with no server behind it hangs up in the same way.
+            StoreError::Unreachable(cause) if may_want_tls => StoreError::Unreachable(
+                format!("{cause}; if this port uses TLS, write rediss://").into(),
+            ),
+            error => error,
+        })
+    }
+
+    async fn exchange(&mut self, words: &[&[u8]]) -> Result<Reply, StoreError> {
         self.socket.output.extend(command(words));
-        poll_fn(|cx| self.socket.poll_send(cx)).await?;
+        if let Err(broken) = poll_fn(|cx| self.socket.poll_send(cx)).await {
+            // The server may have said why it hung up, in a TLS alert.
+            poll_fn(|cx| self.socket.poll_receive(cx)).await?;
+            return Err(broken);
+        }
         loop {
             if let Some(reply) = self.replies.next(&mut self.socket.input)? {
                 return Ok(reply);

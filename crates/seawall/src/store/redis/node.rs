@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::connection::Connection;
 use super::handshake::{HELLO, Handshake};
+use super::resp::Reply;
 use super::sentinel::Sentinels;
 use super::settings::{Login, Mode};
 use crate::store::StoreError;
@@ -63,6 +64,13 @@ impl Dial for Node {
     fn can_push(connection: &Connection) -> bool {
         connection.abilities.tracking
     }
+
+    fn address(&self) -> Option<String> {
+        match &self.locator {
+            Locator::Known(address) => Some(address.lock().to_string()),
+            Locator::Sentinels(all) => all.last_named.lock().as_ref().map(Address::to_string),
+        }
+    }
 }
 
 pub fn succeeded(old: &Address, new: &Address) -> StoreError {
@@ -81,6 +89,12 @@ impl Node {
         if self.shared.login.mode == Mode::Cluster {
             // A primary that is cut off from its cluster hears of no more writes.
             let info = connection.ask(&[b"CLUSTER", b"INFO"]).await?;
+            if let Reply::Error(error) = &info
+                && error.code() == "NOPERM"
+            {
+                let remedy = "add +cluster|info to the user's ACL";
+                return Err(address.misconfigured(format_args!("{error}; {remedy}")));
+            }
             if info.text().is_some_and(|it| it.contains("cluster_state:fail")) {
                 return Err(address.unreachable("it says that the cluster is down"));
             }

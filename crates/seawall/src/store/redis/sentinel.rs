@@ -2,6 +2,7 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 
 use super::connection::Connection;
 use super::handshake::Handshake;
@@ -12,6 +13,8 @@ use crate::store::net::{Address, first_attempts};
 use crate::store::{Context, StoreError};
 
 pub struct Sentinels {
+    /// The primary that they last agreed on, for errors.
+    pub last_named: Mutex<Option<Address>>,
     links: Vec<Link<Sentinel>>,
     name: String,
 }
@@ -30,7 +33,7 @@ impl Sentinels {
         };
         let (links, attempts): (_, Vec<_>) = addresses.into_iter().map(open).unzip();
         first_attempts(attempts).await?;
-        Ok(Self { links, name })
+        Ok(Self { last_named: Mutex::default(), links, name })
     }
 
     /// The server that at least half of the sentinels name. One sentinel's word won't do:
@@ -50,6 +53,7 @@ impl Sentinels {
                 Ok(primary) => {
                     let count = 1 + votes.iter().filter(|vote| **vote == primary).count();
                     if 2 * count >= self.links.len() {
+                        *self.last_named.lock() = Some(primary.clone());
                         return Ok(primary);
                     }
                     votes.push(primary);
@@ -66,6 +70,9 @@ async fn named_primary(sentinel: &Connection, name: &str) -> Result<Address, Sto
     match sentinel.ask(&[b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", name.as_bytes()]).await? {
         Reply::Nil => Err(address.misconfigured(
             "it watches no primary of the name in the store's URL; SENTINEL MASTERS lists them",
+        )),
+        Reply::Error(error) if error.code() == "NOPERM" => Err(address.misconfigured(
+            format_args!("{error}; add +sentinel|get-master-addr-by-name to the user's ACL"),
         )),
         Reply::Error(error) => Err(address.unreachable(error)),
         reply => address_in(&reply).ok_or_else(|| address.unreachable("it names no primary")),
@@ -100,5 +107,9 @@ impl Dial for Sentinel {
 
     fn can_push(_: &Connection) -> bool {
         false
+    }
+
+    fn address(&self) -> Option<String> {
+        Some(self.address.to_string())
     }
 }

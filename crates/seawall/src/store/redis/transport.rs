@@ -27,7 +27,10 @@ impl Transport {
             Self::Plain => Socket::new(stream, to.clone()),
             #[cfg(feature = "tls")]
             Self::Tls(connector) => {
-                Socket::new(tls::secure(connector, to, stream).await?, to.clone())
+                let stream = tls::secure(connector, to, stream).await?;
+                let mut socket = Socket::new(stream, to.clone());
+                socket.explain = tls::explain;
+                socket
             }
         })
     }
@@ -35,10 +38,12 @@ impl Transport {
 
 #[cfg(feature = "tls")]
 mod tls {
+    use std::path::Path;
     use std::sync::Arc;
+    use std::{env, fs, io};
 
     use rustls::pki_types::ServerName;
-    use rustls::{ClientConfig, RootCertStore};
+    use rustls::{AlertDescription, ClientConfig, RootCertStore};
     use tokio::net::TcpStream;
     use tokio_rustls::TlsConnector;
     use tokio_rustls::client::TlsStream;
@@ -47,15 +52,8 @@ mod tls {
 
     /// Names its own provider, since the process-wide one is the application's to choose.
     pub async fn connector() -> Result<TlsConnector, StoreError> {
-        let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.unwrap_or_default().certs);
-        if roots.is_empty() {
-            let remedy = "install ca-certificates, or set SSL_CERT_FILE to a PEM file";
-            return Err(StoreError::Misconfigured(
-                format!("found no root certificates for TLS; {remedy}").into(),
-            ));
-        }
+        let roots = tokio::task::spawn_blocking(roots).await;
+        let roots = roots.map_err(|error| StoreError::Unreachable(error.to_string().into()))??;
         #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
@@ -66,6 +64,37 @@ mod tls {
         Ok(Arc::new(config).into())
     }
 
+    fn roots() -> Result<RootCertStore, StoreError> {
+        let found = rustls_native_certs::load_native_certs();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(found.certs);
+        let mut faults: Vec<_> = found.errors.iter().map(ToString::to_string).collect();
+        if let Some(file) = env::var_os("SSL_CERT_FILE") {
+            let file = Path::new(&file);
+            let mut note = |fault| faults.push(format!("SSL_CERT_FILE is {file:?}, which {fault}"));
+            // The loader skips what it doesn't take for PEM, and says nothing.
+            match fs::read(file) {
+                Ok(bytes) if bytes.starts_with("\u{feff}-".as_bytes()) => {
+                    note("begins with a byte order mark; save it without one");
+                }
+                Ok(_) if roots.is_empty() => note("holds no certificate in PEM form"),
+                Ok(_) => {}
+                Err(_) => note("can't be read"),
+            }
+        }
+        let faults = faults.join("; ");
+        if roots.is_empty() {
+            let remedy = "install ca-certificates, or set SSL_CERT_FILE to a PEM file";
+            let why = if faults.is_empty() { remedy } else { &faults };
+            let message = format!("found no root certificates for TLS; {why}");
+            return Err(StoreError::Misconfigured(message.into()));
+        }
+        if !faults.is_empty() {
+            tracing::warn!("some root certificates for TLS weren't loaded: {faults}");
+        }
+        Ok(roots)
+    }
+
     pub async fn secure(
         connector: &TlsConnector,
         to: &Address,
@@ -73,16 +102,33 @@ mod tls {
     ) -> Result<TlsStream<TcpStream>, StoreError> {
         let name =
             ServerName::try_from(to.host.clone()).map_err(|error| to.misconfigured(error))?;
-        connector.connect(name, stream).await.map_err(|error| {
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => to.misconfigured(format_args!(
-                    "{error}; check the host name, and name a private authority in SSL_CERT_FILE"
-                )),
-                Some(rustls::Error::InvalidMessage(_)) => {
-                    to.misconfigured("it doesn't speak TLS; check the port, or use redis://")
-                }
-                _ => to.unreachable(error),
+        connector.connect(name, stream).await.map_err(|error| match cause_of(&error) {
+            Some(rustls::Error::InvalidCertificate(_)) => to.misconfigured(format_args!(
+                "{error}; check the host name, and name a private authority in SSL_CERT_FILE"
+            )),
+            Some(rustls::Error::InvalidMessage(_)) => {
+                to.misconfigured("it doesn't speak TLS; check the port, or use redis://")
             }
+            _ => explain(to, error),
         })
+    }
+
+    /// Under TLS 1.3, a server's objection to us comes only with the first read.
+    pub fn explain(to: &Address, error: io::Error) -> StoreError {
+        let remedy = "which Seawall doesn't send; set tls-auth-clients no";
+        match cause_of(&error) {
+            Some(rustls::Error::AlertReceived(AlertDescription::CertificateRequired)) => {
+                to.misconfigured(format_args!("it wants a client certificate, {remedy}"))
+            }
+            // TLS 1.2 has only this alert, which has other causes too.
+            Some(rustls::Error::AlertReceived(AlertDescription::HandshakeFailure)) => {
+                to.unreachable(format_args!("{error}; it may want a client certificate, {remedy}"))
+            }
+            _ => to.unreachable(error),
+        }
+    }
+
+    fn cause_of(error: &io::Error) -> Option<&rustls::Error> {
+        error.get_ref()?.downcast_ref()
     }
 }
