@@ -31,8 +31,7 @@ impl Renew for Majority<'_> {
 
 impl Redlock {
     pub fn servers_up(&self) -> usize {
-        let statuses = self.servers.iter().map(|server| server.status());
-        statuses.filter(|status| status.nodes_up >= status.nodes.max(1)).count()
+        self.servers.iter().filter(|server| server.status().is_up()).count()
     }
 
     /// Runs `work` under the lock, or without it if no majority is had within `patience`.

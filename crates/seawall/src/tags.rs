@@ -17,6 +17,9 @@ use crate::sync::Mutex;
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 4;
 
+/// A key's tags begin with its cache's `clear` and then, if it has more, that of all tagged entries.
+pub(crate) const CLEAR_TAGS: usize = 2;
+
 /// One for each of a key's tags. Most keys have only the one that stands for `clear`.
 pub(crate) type PerTag<T> = SmallVec<[Arc<T>; 2]>;
 

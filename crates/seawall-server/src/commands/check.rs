@@ -37,10 +37,10 @@ pub async fn run(path: &Path) -> Result<()> {
 
 /// The store's kind, and what it can promise.
 async fn check_store(settings: &StoreSettings) -> Result<String> {
-    let wall = settings.connect().await?;
+    let wall = settings.connect_patiently().await?;
     let Status { store, redlock_servers, redlock_servers_up, max_lag, takeover, .. } =
         wall.status();
-    if store.nodes_up < store.nodes.max(1) {
+    if !store.is_up() {
         let (up, nodes) = (store.nodes_up, store.nodes.max(1));
         let problem =
             format!("{up} of its {nodes} nodes answer; check its address, and that it is running");

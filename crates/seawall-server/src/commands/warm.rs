@@ -31,7 +31,7 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
         return Err(config.store.place.error("store", problem).into());
     }
     let mut input = Input::open(keys.filter(|keys| *keys != Path::new("-"))).await?;
-    let wall = config.store.connect().await?;
+    let wall = config.store.connect_patiently().await?;
     if wall.status().store.nodes_up == 0 {
         return Err(config
             .store

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use seawall::Seawall;
+use seawall::{Seawall, Status};
+use tokio::time::{Instant, sleep};
 
 use super::error::{ConfigError, Place};
 use super::section::Section;
@@ -57,6 +58,18 @@ impl StoreSettings {
             None => builder.in_process(),
         };
         wall.map_err(|error| self.place.refusal(&error))
+    }
+
+    /// [`connect`](Self::connect), for a command that is of no use without the store. Connecting
+    /// waits a second for a server that is slow to answer, and this waits for the rest of its probe.
+    pub async fn connect_patiently(&self) -> Result<Seawall, ConfigError> {
+        let began = Instant::now();
+        let wall = self.connect().await?;
+        let is_up = |it: Status| it.store.is_up() && it.redlock_servers_up == it.redlock_servers;
+        while !is_up(wall.status()) && (1..=10).contains(&began.elapsed().as_secs()) {
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(wall)
     }
 }
 

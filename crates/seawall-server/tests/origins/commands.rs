@@ -335,3 +335,19 @@ async fn warm_fails_when_nothing_would_be_kept_and_ignores_a_proxy_in_the_enviro
     );
     assert_eq!((origin.requests(), proxy.requests()), (1, 0));
 }
+
+#[tokio::test]
+async fn check_waits_for_a_store_that_is_slow_to_connect() {
+    let (redis, folder) = (Redis::start().await, tempfile::tempdir().unwrap());
+    let link = seawall_testkit::Link::to(redis.port()).await;
+    let route = "[route.p]\nkey = 'p:{id}'\nttl = '1m'";
+    let text = format!("store = 'redis://127.0.0.1:{}'\n{route}", link.port());
+    link.silence();
+    let mut check = seawall("check");
+    let (checked, ()) =
+        tokio::join!(run(check.arg(save(folder.path(), "shop.toml", text))), async {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            link.heal();
+        });
+    assert_has(&checked.unwrap(), &["ok  store Redis"]);
+}

@@ -8,12 +8,13 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::sleep;
 
 use super::{Cache, Typed};
-use crate::clock::Time;
+use crate::clock::{AtomicTime, Time};
 use crate::engine::{Engine, Served};
 use crate::origin::Priority;
 use crate::{Error, Key};
 
 const YIELD_FOR: Duration = Duration::from_millis(50);
+const STORE_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The bounds of the pause between looks at a key that stays due, before jitter.
 const LEAST_BACKOFF: Duration = Duration::from_millis(400);
@@ -35,15 +36,25 @@ pub struct Warmed {
 
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
     /// Loads those of `keys` that aren't cached, giving way to callers at the origin.
-    /// Processes that warm the same keys together load each once. While the store is down or
-    /// refuses writes, keys fail with [`Error::Store`], and aren't loaded.
+    /// Processes that warm the same keys together load each once. If the store refuses writes,
+    /// or is down for over 10 s, keys fail with [`Error::Store`], and aren't loaded.
     pub async fn warm(&self, keys: impl Stream<Item = K>) -> Warmed {
+        let (site, down_since) = (&self.engine.site, &AtomicTime::new(Time::NEVER));
+        let is_brief_outage = move || {
+            let (now, is_up) = (site.now(), site.store.status().is_up());
+            down_since.set(if is_up { Time::NEVER } else { down_since.get().min(now) });
+            !is_up && now < down_since.get() + STORE_PATIENCE
+        };
         let warm_one = |key| async move {
             loop {
+                // An outage may end, or begin, during the fetch.
+                let was_down = is_brief_outage();
                 match self.fetch_in_background(&key).await {
-                    Err(Error::Overloaded) => sleep(YIELD_FOR).await,
+                    Err(Error::Overloaded) => {}
+                    Err(Error::Store(_)) if was_down || is_brief_outage() => {}
                     done => return done.map(|served| served.value.is_some()),
                 }
+                sleep(YIELD_FOR).await;
             }
         };
         let mut results = pin!(keys.map(warm_one).buffer_unordered(self.typed.warm_width));
@@ -101,7 +112,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         mut pause: Duration,
         after_read: Duration,
     ) {
-        let mut backoff = Duration::ZERO;
+        let (mut backoff, mut last_look) = (Duration::ZERO, Time::ZERO);
         loop {
             // No longer than `after_read`, so that a key that has cooled gives up its place.
             let nap = pause.min(after_read).max(Duration::from_millis(10));
@@ -117,14 +128,16 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             }
             let fetch = Box::pin(cache.fetch_in_background(&key));
             drop(cache);
-            let (next_look, is_due) = match fetch.await {
-                Ok(served) if served.until > clock.now() => {
-                    (served.until - clock.now(), served.due)
+            let (fetched, now) = (fetch.await, clock.now());
+            let (next_look, stays_due) = match fetched {
+                Ok(served) if served.until > now => {
+                    (served.until - now, served.refresh_at <= last_look)
                 }
                 _ => (RETRY_AFTER, true),
             };
+            last_look = now;
             // While refreshes fail or are shed, looks that nobody waits for mustn't flood the store.
-            (pause, backoff) = if is_due {
+            (pause, backoff) = if stays_due {
                 let jittered = backoff.mul_f64(1.0 - fastrand::f64() / 2.0);
                 (next_look.max(jittered), (2 * backoff).clamp(LEAST_BACKOFF, MOST_BACKOFF))
             } else {

@@ -80,8 +80,8 @@ impl Engine {
             fallback_until: self.policy.fallback_until(content),
             basis: self.notes.bases.get(self.id, serving.stale, watch, tokens),
         });
-        let due = mark.time >= content.refresh_at;
-        let served = Served { due, ..Served::new(value, source, serving.stale, serving.until) };
+        let served = Served::new(value, source, serving.stale, serving.until);
+        let served = Served { refresh_at: content.refresh_at, ..served };
         let undisturbed = flight.serve(mark, &served, copy, |copy| {
             self.policy.local.then(|| {
                 let key = self.naming.spelling(&flight.key);

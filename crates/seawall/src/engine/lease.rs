@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use tokio::time::sleep;
+
 use super::flight::Mark;
 use super::look::Sighting;
 use super::{Engine, Subject};
@@ -14,6 +16,8 @@ use crate::policy::{LEASE, RENEW_EVERY};
 use crate::record::ttl_covering;
 use crate::store::{StoreError, Version, Watch, Write, Written, travel_time};
 use crate::tags::{PerTag, Token};
+
+const REMOVE_RETRIES: usize = 4;
 
 /// On what terms a load runs.
 pub(super) enum Claim {
@@ -100,9 +104,24 @@ impl Held {
     }
 
     /// Removes the entry, old value and all. Gives false if the lease was lost.
+    ///
+    /// Redis refuses a value over its limit by closing the connection, so this keeps trying in the
+    /// background for long enough to meet the next one.
     pub async fn remove(&self) -> bool {
-        let removed = self.engine.site.store.swap(&self.key, self.version.as_ref(), Write::Remove);
-        !matches!(removed.await, Ok(None))
+        let (store, key, version) =
+            (self.engine.site.store.clone(), self.key.clone(), self.version.clone());
+        let removed = store.swap(&key, version.as_ref(), Write::Remove).await;
+        if removed.is_err() {
+            tokio::spawn(async move {
+                for _ in 0..REMOVE_RETRIES {
+                    sleep(RENEW_EVERY).await;
+                    if store.swap(&key, version.as_ref(), Write::Remove).await.is_ok() {
+                        break;
+                    }
+                }
+            });
+        }
+        !matches!(removed, Ok(None))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::entry::{Entry, ReadAt, State};
 use crate::local::Value;
 use crate::store::{StoreError, Version, Watch};
-use crate::tags::{PerTag, Token, digest};
+use crate::tags::{CLEAR_TAGS, PerTag, Token, digest};
 
 /// `clear` has few tokens, so they may as well outlast any TTL that a loader chooses.
 const CLEAR_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -126,7 +126,6 @@ impl Engine {
 
     fn token_life(&self, index: usize, ttl: Duration) -> Duration {
         let life = self.policy.life(ttl);
-        // The cache's `clear` comes first, and then that of all tagged entries.
-        if index < 2 { life.max(CLEAR_LIFE) } else { life }
+        if index < CLEAR_TAGS { life.max(CLEAR_LIFE) } else { life }
     }
 }

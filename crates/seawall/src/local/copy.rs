@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::clock::Time;
 use crate::store::Watch;
-use crate::tags::Token;
+use crate::tags::{CLEAR_TAGS, Token};
 
 /// A decoded value. The typed cache knows what it is.
 pub(crate) type Value = Arc<dyn Any + Send + Sync>;
@@ -55,8 +55,8 @@ impl Basis {
     /// The memory to charge a copy: with tags, it may be the only user of this and of them.
     pub(super) fn size(&self) -> usize {
         const PER_TAG: usize = 400;
-        // The first two are tokens for `clear`, which many copies share.
-        self.tokens.iter().skip(2).map(|token| PER_TAG + token.tag.key.len()).sum()
+        // Many copies share the tokens for `clear`.
+        self.tokens.iter().skip(CLEAR_TAGS).map(|token| PER_TAG + token.tag.key.len()).sum()
     }
 }
 

@@ -170,7 +170,7 @@ impl<D: Dial> Link<D> {
     /// The live connection, if there is one now.
     pub fn current(&self) -> Option<Arc<Session<D>>> {
         match &*self.state.borrow() {
-            State::Up(session) => Some(session.clone()),
+            State::Up(session) if !session.pushes.has_ended() => Some(session.clone()),
             _ => None,
         }
     }

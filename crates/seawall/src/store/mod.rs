@@ -144,6 +144,13 @@ pub struct StoreStatus {
     pub nodes_up: usize,
 }
 
+impl StoreStatus {
+    /// Whether its nodes are known, and all of them answer.
+    pub fn is_up(&self) -> bool {
+        self.nodes_up >= self.nodes.max(1)
+    }
+}
+
 /// Hears what a store has to say. Calls are made in the connection's own task,
 /// before any later reply is delivered, and must not block.
 pub trait Listener: Send + Sync + 'static {

@@ -1,4 +1,4 @@
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use seawall::Error;
 use tokio::time::sleep;
 
@@ -25,6 +25,20 @@ async fn a_warm_up_fails_and_loads_nothing_while_the_store_is_down_or_full() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_warm_up_outlasts_each_brief_outage_of_the_store() {
+    let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let keys = stream::iter(0..30).then(async |key| {
+        if key % 10 == 0 {
+            world.trouble(Between::ALL, Trouble::Down, ms(6000));
+        }
+        sleep(ms(1500)).await;
+        key
+    });
+    let warmed = process.cache.warm(keys).await;
+    assert_eq!((warmed.found + warmed.absent, warmed.failed), (30, 0), "{warmed:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_warm_up_whose_value_is_not_taken_fails_and_a_caller_who_shares_its_load_does_not() {
     for is_full in [false, true] {
         let (world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
@@ -45,10 +59,10 @@ async fn a_warm_up_whose_value_is_not_taken_fails_and_a_caller_who_shares_its_lo
 #[tokio::test(start_paused = true)]
 async fn keep_warm_backs_off_while_the_origin_fails_and_resumes_when_it_is_well() {
     // With one key the breaker stays closed.
-    for keys in [1, 20] {
+    for (keys, ttl) in [(1, ms(60_000)), (20, ms(60_000)), (1, ms(5000))] {
         let (keep_warm, stale_while_refresh, stale_if_error) = (HOUR, HOUR, HOUR);
         let plain = Scenario::plain(Shape::REDIS);
-        let scenario = Scenario { keep_warm, stale_while_refresh, stale_if_error, ..plain };
+        let scenario = Scenario { ttl, keep_warm, stale_while_refresh, stale_if_error, ..plain };
         let (world, [process]) = fleet(scenario).await;
         for key in 0..keys {
             process.read(key).await.unwrap();
@@ -62,8 +76,9 @@ async fn keep_warm_backs_off_while_the_origin_fails_and_resumes_when_it_is_well(
         assert!(commands() - before < 200 + 50 * keys, "{}", commands() - before);
 
         sleep(ms(100_000)).await;
-        for key in 0..keys {
+        for key in (0..keys).cycle().take(20) {
             assert_eq!(process.cache.explain(&key).await.unwrap().state, seawall::KeyState::Fresh);
+            sleep(ms(1000)).await;
         }
     }
 }

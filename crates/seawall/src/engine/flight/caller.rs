@@ -34,7 +34,7 @@ pub(crate) struct Subject {
     pub hash: u64,
     /// Its name in the store.
     pub key: String,
-    /// The first stands for `clear`.
+    /// The first one or [two](crate::tags::CLEAR_TAGS) stand for `clear`.
     pub tags: PerTag<Tag>,
     pub label: Label,
     /// The filter lacks the key, and it is being read to check that.
@@ -54,8 +54,8 @@ pub(crate) struct Served {
     pub value: Option<Value>,
     pub source: Source,
     pub stale: bool,
-    /// Whether the entry is yet to get the refresh that it is due.
-    pub due: bool,
+    /// When the entry was, or will be, due for a refresh.
+    pub refresh_at: Time,
     /// When the entry next needs a look.
     pub until: Time,
     pub lease: Option<Lease>,
@@ -63,7 +63,14 @@ pub(crate) struct Served {
 
 impl Served {
     pub fn new(value: Option<Value>, source: Source, stale: bool, until: Time) -> Self {
-        Self { value, source, stale, due: stale, until, lease: None }
+        Self {
+            value,
+            source,
+            stale,
+            refresh_at: if stale { Time::ZERO } else { until },
+            until,
+            lease: None,
+        }
     }
 
     pub fn share(&self) -> Self {

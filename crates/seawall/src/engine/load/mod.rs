@@ -252,7 +252,6 @@ impl Engine {
             (Ok(Some(_)), Err(_)) => return deliver(began, Some(unstored), never),
             (Err(StoreError::Unreachable(_)), _) => {
                 let undisturbed = deliver(began, Some(unstored), never);
-                // Redis refuses a value over its limit by closing the connection.
                 held.remove().await;
                 return undisturbed;
             }

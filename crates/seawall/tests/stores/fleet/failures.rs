@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall::{Error, Event, MAX_VALUE_LEN, Origin, Seawall, Source};
+use seawall::{Error, Event, KeyState, MAX_VALUE_LEN, Origin, Seawall, Source};
 use seawall_testkit::{Cluster, Link, Redis, Sentinel, eventually};
 use tokio::time::sleep;
 
@@ -152,8 +152,8 @@ async fn a_value_that_makes_redis_close_the_connection_removes_the_old_one_and_i
     let options = |rows: Rows| rows.ttl(MOMENT).stale_if_error(MINUTE);
     let fleet = Fleet::start(&redis.url(), Seawall::builder(), options).await;
     assert!(fleet.all_read(1, "first").await);
-    // The value expires, and the connection grows old enough to be made again at once.
-    sleep(Duration::from_secs(1)).await;
+    let is_stale = async || fleet.caches[0].explain(&1).await.unwrap().state == KeyState::Stale;
+    eventually("the value expires", is_stale).await;
     let (row, before) = (noise(2 << 20), fleet.database.loads());
     fleet.database.set(1, row.clone());
     let reads = join_all((0..CALLERS).map(|_| fleet.caches[0].get(&1))).await;
