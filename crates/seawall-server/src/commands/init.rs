@@ -10,7 +10,7 @@ use url::Url;
 use crate::config::secrets::expand_url;
 use crate::origins::sql::{Class, Collation, Column, TableName};
 use crate::origins::{Address, Client};
-use crate::template::Template;
+use crate::template::{Kind, Template};
 
 const PASSWORD_VARIABLE: &str = "DATABASE_PASSWORD";
 
@@ -121,17 +121,17 @@ fn route(
             .find(|column| column.name == *part)
             .ok_or("its primary key can't be read")?;
         let kind = match column.class {
-            Class::Integer { .. } => ":int",
-            Class::Decimal { .. } => ":decimal",
-            Class::Uuid => ":uuid",
-            Class::Text(Collation::Caseless) => ":lower",
+            Class::Integer { .. } => Kind::Int,
+            Class::Decimal { .. } => Kind::Decimal,
+            Class::Uuid => Kind::Uuid,
+            Class::Text(Collation::Caseless) => Kind::Lower,
             Class::Text(Collation::AsciiCaseless | Collation::PartlyCaseless)
-            | Class::Untyped(Collation::AsciiCaseless) => ":ascii_lower",
+            | Class::Untyped(Collation::AsciiCaseless) => Kind::AsciiLower,
             Class::Bytes => return Err("its primary key holds bytes, which takes a `query`".into()),
-            _ if table.key.last() == Some(part) => ":rest",
-            Class::Text(_) | Class::Untyped(_) | Class::Other => "",
+            _ if table.key.last() == Some(part) => Kind::Rest,
+            Class::Text(_) | Class::Untyped(_) | Class::Other => Kind::Text,
         };
-        key += &format!(":{{{part}{kind}}}");
+        key += &format!(":{}", kind.placeholder(part));
     }
     if !Template::parse(&key)
         .is_ok_and(|key| key.placeholders().map(|placeholder| &placeholder.name).eq(&table.key))

@@ -1,6 +1,7 @@
 //! The types of placeholders.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::str::FromStr;
 
 use uuid::Uuid;
@@ -32,6 +33,30 @@ pub enum Kind {
 }
 
 impl Kind {
+    const NAMED: [Self; 6] =
+        [Self::Int, Self::Decimal, Self::Uuid, Self::Lower, Self::AsciiLower, Self::Rest];
+
+    /// What follows the colon in a placeholder. Text has none.
+    fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Text => None,
+            Self::Int => Some("int"),
+            Self::Decimal => Some("decimal"),
+            Self::Uuid => Some("uuid"),
+            Self::Lower => Some("lower"),
+            Self::AsciiLower => Some("ascii_lower"),
+            Self::Rest => Some("rest"),
+        }
+    }
+
+    /// A placeholder of this type, such as `{id:int}`.
+    pub(crate) fn placeholder(self, name: impl Display) -> String {
+        match self.name() {
+            Some(kind) => format!("{{{name}:{kind}}}"),
+            None => format!("{{{name}}}"),
+        }
+    }
+
     /// The one spelling of `value`, borrowed if `value` is that. `None` if it isn't of this type.
     pub fn canonical(self, value: &str) -> Option<Cow<'_, str>> {
         let respelled = |spelling: &str| {
@@ -107,17 +132,12 @@ impl FromStr for Kind {
     type Err = TemplateError;
 
     fn from_str(name: &str) -> Result<Self, TemplateError> {
-        match name {
-            "int" => Ok(Self::Int),
-            "decimal" => Ok(Self::Decimal),
-            "uuid" => Ok(Self::Uuid),
-            "lower" => Ok(Self::Lower),
-            "ascii_lower" => Ok(Self::AsciiLower),
-            "rest" => Ok(Self::Rest),
-            _ => Err(TemplateError(format!(
-                "`{name}` is not a type; use `int`, `decimal`, `uuid`, `lower`, `ascii_lower` or \
-                 `rest`, or leave it out for text"
-            ))),
-        }
+        Self::NAMED.into_iter().find(|kind| kind.name() == Some(name)).ok_or_else(|| {
+            let [others @ .., last] = Self::NAMED.map(|kind| kind.name().unwrap_or_default());
+            TemplateError(format!(
+                "`{name}` is not a type; use `{}` or `{last}`, or leave it out for text",
+                others.join("`, `")
+            ))
+        })
     }
 }

@@ -29,15 +29,7 @@ fn with_types(pattern: &Pattern, key: &Template) -> Option<String> {
     let mut number = 0;
     let text = pattern.fill(|position| {
         number += 1;
-        match kinds[position] {
-            Kind::Text => format!("{{{number}}}"),
-            Kind::Int => format!("{{{number}:int}}"),
-            Kind::Decimal => format!("{{{number}:decimal}}"),
-            Kind::Uuid => format!("{{{number}:uuid}}"),
-            Kind::Lower => format!("{{{number}:lower}}"),
-            Kind::AsciiLower => format!("{{{number}:ascii_lower}}"),
-            Kind::Rest => format!("{{{number}:rest}}"),
-        }
+        kinds[position].placeholder(number)
     });
     let is_verbatim = |position: usize| matches!(kinds[position], Kind::Text | Kind::Rest);
     (!pattern.references().all(is_verbatim)).then_some(text)

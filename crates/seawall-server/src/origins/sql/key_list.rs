@@ -59,18 +59,16 @@ impl KeyList {
 
     /// `None` for a row that no key finds, such as one with a NULL.
     fn key_of(&self, row: &Row) -> Option<String> {
-        self.key.key(self.key.placeholders().zip(row).map_while(|(placeholder, cell)| {
+        let values = self.key.placeholders().zip(row).map_while(|(placeholder, cell)| {
             let value = cell.as_deref()?;
-            Some(match value.split_once('.') {
+            match placeholder.kind {
                 // A column of decimals lists 42 as 42.00.
-                Some((whole, zeros))
-                    if placeholder.kind == Kind::Int && zeros.bytes().all(|byte| byte == b'0') =>
-                {
-                    whole
-                }
-                _ => value,
-            })
-        }))
+                Kind::Int if value.contains('.') => Kind::Decimal.canonical(value),
+                _ => Some(value.into()),
+            }
+        });
+        let values: Vec<_> = values.collect();
+        self.key.key(values.iter().map(AsRef::as_ref))
     }
 
     async fn statement(&self) -> Result<Statement, Failure> {
