@@ -21,11 +21,11 @@ pub(super) fn expand(text: &str, environment: Environment) -> Result<String, Str
 /// As [`expand`], but a variable among the credentials or parameters is escaped, so any password
 /// works there.
 pub(crate) fn expand_url(text: &str, environment: Environment) -> Result<String, String> {
-    let written = credentials(text).unwrap_or_default();
+    let written = credentials(text)?.unwrap_or_default();
     let is_data =
         |at| written.contains(&at) || (text[..at].ends_with('=') && text[..at].contains('?'));
     let mut url = substitute(text.trim_end(), environment, is_data)?.trim().to_owned();
-    if let Some(range) = credentials(&url) {
+    if let Some(range) = credentials(&url)? {
         let escaped = utf8_percent_encode(&url[range.clone()], DELIMITERS).to_string();
         url.replace_range(range, &escaped);
     }
@@ -66,31 +66,52 @@ fn substitute(
 }
 
 /// Where `user:password` stands in a URL, even if the password holds `@`, `/` or `#` unescaped.
-pub(crate) fn credentials(url: &str) -> Option<Range<usize>> {
-    let start = url.find("://")? + "://".len();
-    let rest = &url[start..];
-    // An `@` is at home in a parameter's value, as in `/shop?user=me@example`.
-    let parameters = rest.match_indices('?').find(|(at, _)| begins_parameters(rest.split_at(*at)));
-    let rest = parameters.map_or(rest, |(at, _)| &rest[..at]);
-    let end = if url.starts_with("sqlite") {
-        0
-    } else if url.starts_with("http") {
-        // And in the path of a web address.
-        rest.find('/').unwrap_or(rest.len())
-    } else {
-        rest.len()
+fn credentials(url: &str) -> Result<Option<Range<usize>>, String> {
+    let Some((scheme, mut rest)) = url.split_once("://").filter(|_| !url.starts_with("sqlite"))
+    else {
+        return Ok(None);
     };
-    Some(start..start + rest[..end].rfind('@')?)
+    let (start, is_web) = (scheme.len() + "://".len(), scheme.starts_with("http"));
+    // An `@` is at home in a parameter's value, as in `/shop?user=me@example`.
+    for (at, _) in rest.match_indices('?') {
+        if begins_parameters(rest.split_at(at), is_web)? {
+            rest = &rest[..at];
+            break;
+        }
+    }
+    // And in the path of a web address.
+    let end = rest.find('/').filter(|_| is_web).unwrap_or(rest.len());
+    Ok(rest[..end].rfind('@').map(|at| start..start + at))
 }
 
 /// Whether the `?` that begins `after` ends an address, and is not part of a password.
-fn begins_parameters((before, after): (&str, &str)) -> bool {
+fn begins_parameters((before, after): (&str, &str), is_web: bool) -> Result<bool, String> {
     let host = before.rsplit('@').next().and_then(|it| it.split('/').next()).unwrap_or_default();
     let is_host = host.ends_with(']')
         || host.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
-    let is_last_after_a_path = before.contains('/') && !after[1..].contains('?');
-    let has_value = after.split('@').next().is_some_and(|parameter| parameter.contains('='));
-    has_value && (is_host || is_last_after_a_path)
+    let (parameter, tail) = after.split_once('@').unwrap_or((after, ""));
+    let has_value = parameter.contains('=');
+    if before.contains('/') {
+        return Ok(has_value && (is_host || !after[1..].contains('?')));
+    }
+    if !is_host || tail.is_empty() {
+        return Ok(is_host && has_value);
+    }
+    // As in `app:2024?x=1@cache/0`.
+    let has_password = before.contains(':') && !before.starts_with('[');
+    let has_later_address = tail.split('@').any(|address| {
+        address.split_once('/').is_some_and(|(host, _)| !host.contains(['&', '=', '?']))
+    });
+    if has_value && !(has_password && has_later_address) {
+        return Ok(true);
+    }
+    // Here parameters are as likely, and a wrong guess would give secrets to another host.
+    if is_web || before.contains("${") || (has_value && parameter.contains('&')) {
+        return Err("its `?` could be part of a password, or begin the parameters; \
+            write `?` as %3F in a password, and `@` as %40 in a parameter"
+            .into());
+    }
+    Ok(false)
 }
 
 /// Hides the credentials of any URL that a message quotes.

@@ -235,8 +235,33 @@ fn a_question_mark_begins_the_parameters_only_after_an_address() {
         ("redis://:a?b=c@host", "redis://:a%3Fb=c@host"),
         ("redis://:1?b@host/0?c=d", "redis://:1%3Fb@host/0?c=d"),
         ("redis://:a/b?c=d@host/0?e=f", "redis://:a%2Fb%3Fc=d@host/0?e=f"),
+        ("redis://app:p@ss?w=rd@host/0", "redis://app:p%40ss%3Fw=rd@host/0"),
+        ("redis://app:2024?x=1@host/0?a=b@c", "redis://app:2024%3Fx=1@host/0?a=b@c"),
+        ("redis://host?next=me@corp/x", "redis://host?next=me@corp/x"),
+        ("redis://host:1?name=me@corp&ca=/ca.pem", "redis://host:1?name=me@corp&ca=/ca.pem"),
     ] {
         assert_eq!(parse(&format!("store = '{written}'")).unwrap().store.store.unwrap(), read);
+    }
+}
+
+#[test]
+fn a_url_that_could_name_either_of_two_hosts_is_refused() {
+    let origin = |url| parse(&format!("[origin.a]\nurl = '{url}'"));
+    for url in [
+        "https://host:8443?hunter2=me@corp/x",
+        "https://host:${PORT}?hunter2=me@corp/x",
+        "https://app:p@ss?hunter2=1@host/x",
+        "https://host?hunter2@corp",
+        "postgres://app:${SECRET}@host?application_name=me@corp/x",
+        "postgres://host:5432?password=hunter2&application_name=me@corp/x",
+    ] {
+        let message = origin(url).expect_err(url);
+        assert_has(&message, &[":2: origin.a.url", "%3F", "%40"]);
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+    for url in ["https://host?next=me@corp/x", "https://host:1/?a=me@corp/x", "sqlite://a:1?&=@b/c"]
+    {
+        origin(url).unwrap();
     }
 }
 
