@@ -10,8 +10,9 @@ const cache = await createClient({ url }).connect();
 
 // Replies come in order, so a loader's read would be stuck behind any SW.LEASE that waits for that
 // loader. Each `remember` therefore borrows a connection to itself. A bounded pool could fill with
-// waiters, and leave none for a loader that calls `remember` too.
-const leases = createClientPool({ url }, { maximum: Infinity });
+// waiters, and leave none for a loader that calls `remember` too. So every call in flight
+// costs one of the server's connections, 10,000 by default: limit the requests you handle at once.
+const leases = createClientPool({ url }, { maximum: Infinity, acquireTimeout: 0 });
 await leases.connect();
 
 /**
