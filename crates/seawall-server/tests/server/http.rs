@@ -23,26 +23,36 @@ async fn health_checks_do_not_depend_on_the_store() {
 #[tokio::test]
 async fn health_checks_answer_while_an_origin_holds_up_the_start() {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let (address, folder) = (silent.local_addr().unwrap(), tempfile::tempdir().unwrap());
     let file = folder.path().join("seawall.toml");
-    let config = format!(
-        "listen = '127.0.0.1:0'\nhttp = '127.0.0.1:{port}'\n\
-         [origin.shop]\nurl = 'postgres://app@{}/shop'\n\
-         [route.item]\nkey = 'item:{{id:int}}'\norigin = 'shop'\ntable = 'items'\nttl = '1h'",
-        silent.local_addr().unwrap()
-    );
-    fs::write(&file, config).unwrap();
-    let mut server = Process::spawn(Command::new(BINARY).arg("serve").arg(&file));
-    server.await_port(port).await;
-    let fetch = async |path| fetch_at(port, path, "Host: localhost").await;
-    assert_starts(&fetch("/healthz").await, "HTTP/1.1 200");
-    for path in ["/readyz", "/metrics"] {
-        let response = fetch(path).await;
+    let fetch = async |port, path| fetch_at(port, path, "Host: localhost").await;
+    let mut starting = None;
+    // Start-up gives up on the origin after five seconds, which a busy machine can use up.
+    eventually("a server is caught starting", async || {
+        let port = free_port();
+        let config = format!(
+            "listen = '127.0.0.1:0'\nhttp = '127.0.0.1:{port}'\n\
+             [origin.shop]\nurl = 'postgres://app@{address}/shop'\n\
+             [route.item]\nkey = 'item:{{id:int}}'\norigin = 'shop'\ntable = 'items'\nttl = '1h'"
+        );
+        fs::write(&file, config).unwrap();
+        let mut server = Process::spawn(Command::new(BINARY).arg("serve").arg(&file));
+        server.await_port(port).await;
+        let (health, metrics) = (fetch(port, "/healthz").await, fetch(port, "/metrics").await);
+        let ready = fetch(port, "/readyz").await;
+        starting =
+            (body(&ready) == "starting\n").then_some((server, port, health, [metrics, ready]));
+        starting.is_some()
+    })
+    .await;
+    let (_server, port, health, others) = starting.unwrap();
+    assert_starts(&health, "HTTP/1.1 200");
+    for response in others {
         assert_starts(&response, "HTTP/1.1 503");
         assert_eq!(body(&response), "starting\n");
     }
     drop(silent);
-    eventually("it is ready", async || body(&fetch("/readyz").await) == "ready\n").await;
+    eventually("it is ready", async || body(&fetch(port, "/readyz").await) == "ready\n").await;
 }
 
 #[tokio::test]

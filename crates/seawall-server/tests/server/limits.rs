@@ -135,6 +135,7 @@ async fn long_values_after_short_ones_wait_in_bounded_memory() {
         // The store answers in order, so this follows the long values.
         assert_eq!(Client::of(&server).await.ask("GET own:short").await, bulk("v"));
         let growth = server.resident_bytes().saturating_sub(before);
+        // The budget lets 32 MiB wait. Without it, all 160 would.
         assert!(growth < 100 * MIB, "{growth} for {requests:.8}");
         origin.open_gate();
         assert_eq!(client.reply().await, NIL);
