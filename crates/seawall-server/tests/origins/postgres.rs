@@ -272,3 +272,19 @@ async fn a_version_1_certificate_is_refused_with_a_remedy_that_works() {
     let plain = format!("{}?sslmode=disable", postgres.url());
     assert_eq!(serve(&plain, &[route]).await.get("one").await, r#"{"n":1}"#);
 }
+
+#[tokio::test]
+async fn a_batch_reads_no_row_of_a_view_that_only_combines_the_parts_of_its_keys() {
+    let postgres = Postgres::start().await;
+    postgres
+        .run(
+            "CREATE TABLE t (a int, b int, n int); INSERT INTO t VALUES (1, 1, 1), (2, 2, 1), (1, 2, 0);
+             CREATE VIEW v AS SELECT a, b, sum(1 / n) AS n FROM t GROUP BY a, b",
+        )
+        .await;
+    let route = "key = 'v:{a:int}:{b:int}'\ntable = 'v'\ncolumns = ['n']";
+    let served = serve(&postgres.url(), &[route]).await;
+    assert_eq!(served.get_together(&["v:1:1", "v:2:2"]).await, [r#"{"n":1}"#; 2]);
+    // A batch that met the division by zero would be split, for three calls.
+    assert!(served.route(0).cache.stats().origin_calls < 3);
+}

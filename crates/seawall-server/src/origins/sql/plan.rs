@@ -8,7 +8,7 @@ pub(super) struct Plan {
     pub dialect: Dialect,
     /// Quoted.
     pub table: String,
-    /// Known only for PostgreSQL, whose query depends on it.
+    /// Asked only where the query depends on it, which takes a key of several columns.
     pub is_view: bool,
     pub keys: Vec<Column>,
     /// Such as `t.*` or `t."id", t."name"`.

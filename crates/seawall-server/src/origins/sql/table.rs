@@ -159,10 +159,12 @@ impl Table {
             .map(|terms| order::clause(terms, &columns, dialect))
             .unwrap_or_default();
         let table = dialect.quote_table(&self.settings.name);
-        let is_view = dialect == Dialect::Postgres
-            && postgres::is_view(&self.database, &table)
-                .await
-                .map_err(|failure| ("table", failure))?;
+        let is_view = match dialect {
+            Dialect::Postgres if keys.len() > 1 => postgres::is_view(&self.database, &table).await,
+            Dialect::MySql if keys.len() > 1 => mysql::is_view(&self.database, &table).await,
+            _ => Ok(false),
+        };
+        let is_view = is_view.map_err(|failure| ("table", failure))?;
         let plan = Plan { dialect, table, is_view, keys, output, input, order };
 
         // NULL matches no row, so this only tries the query.

@@ -12,7 +12,7 @@ use mysql_async::{
     Conn, DriverError, Error, IoError, Opts, OptsBuilder, ServerError, SslOpts, UrlError,
 };
 use parking_lot::Mutex;
-pub(super) use sql::{TABLES, batch, describe};
+pub(super) use sql::{TABLES, batch, describe, is_view};
 
 use super::Dialect;
 use super::json::Shaper;

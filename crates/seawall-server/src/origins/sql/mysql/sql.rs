@@ -30,10 +30,7 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     let last = keys.last().cloned().unwrap_or_default();
     let mut parameters = keys.concat();
     parameters.resize(count * plan.keys.len(), Parameter::Null);
-    for part in 0..plan.keys.len() {
-        let filled = keys.iter().chain(std::iter::repeat(&last)).take(count);
-        parameters.extend(filled.map(|key| key[part].clone()));
-    }
+    let filled: Vec<_> = keys.iter().chain(std::iter::repeat(&last)).take(count).collect();
 
     let parts = list(
         plan.keys
@@ -46,15 +43,39 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
         (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
         " UNION ALL ",
     );
-    // IN reaches inside a view, and refuses a key that the cast would have bent to fit the column's
-    // character set.
-    let markers = vec!["?"; count].join(", ");
-    let among = list(plan.key_columns().map(|column| format!("{column} IN ({markers})")), " AND ");
+    // IN refuses a key that the cast would have bent to fit the column's character set.
+    let markers = |count| format!("({})", vec!["?"; count].join(", "));
+    let among = if plan.is_view {
+        // This asks for every combination of the keys' parts, but MySQL takes no other form inside
+        // a GROUP BY.
+        for part in 0..plan.keys.len() {
+            parameters.extend(filled.iter().map(|key| key[part].clone()));
+        }
+        list(plan.key_columns().map(|column| format!("{column} IN {}", markers(count))), " AND ")
+    } else {
+        parameters.extend(filled.into_iter().flatten().cloned());
+        let tuples = vec![markers(plan.keys.len()); count].join(", ");
+        format!("({}) IN ({tuples})", list(plan.key_columns(), ", "))
+    };
     let sql = format!(
         "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {} WHERE {among} {order}",
         plan.condition()
     );
     Statement { sql, parameters, shape: Shape::NumberedObject }
+}
+
+/// `table` is quoted. A view with a dot or backtick in its name passes for a table, at a cost in
+/// speed alone.
+pub(in crate::origins::sql) async fn is_view(
+    database: &Arc<Database>,
+    table: &str,
+) -> Result<bool, Failure> {
+    let sql = "SELECT 'view' FROM information_schema.tables
+        WHERE table_name = ? AND table_schema = coalesce(?, DATABASE()) AND table_type = 'VIEW'";
+    let names = table.rsplit('.').map(|name| Parameter::Text(name.replace('`', "")));
+    let parameters = names.chain([Parameter::Null]).take(2).collect();
+    let statement = Statement { sql: sql.into(), parameters, shape: Shape::Text };
+    Ok(!database.all(statement).await?.is_empty())
 }
 
 pub(in crate::origins::sql) async fn describe(

@@ -9,8 +9,7 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     let Plan { table, input, output, order, .. } = plan;
     let arrays =
         plan.keys.iter().zip(1..).map(|(key, number)| format!("${number}::{}[]", key.cast));
-    // One pass over the index, and a condition that reaches inside a view. With several columns it
-    // takes every combination of the keys' parts, so a table is faster with the join alone.
+    let (arrays, condition) = (list(arrays, ", "), plan.condition());
     let is_narrowed = plan.keys.len() == 1 || plan.is_view;
     // The order may use columns that `input` lacks, and the user may not be granted `t.*`.
     let is_ranked = is_narrowed && !order.is_empty() && input != "t.*";
@@ -19,21 +18,22 @@ pub(in crate::origins::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> St
     } else {
         (String::new(), order.as_str())
     };
-    let rows = if is_narrowed {
-        let among = plan.key_columns().zip(arrays.clone());
-        let among = list(among.map(|(column, array)| format!("{column} = ANY ({array})")), " AND ");
-        // OFFSET keeps it apart from the join.
-        format!("(SELECT {input}{rank} FROM {table} t WHERE {among} OFFSET 0)")
-    } else {
-        table.clone()
+    // Unlike a join's condition, a WHERE reaches inside a GROUP BY. OFFSET keeps the two apart.
+    let narrowed = |to: &str| format!("(SELECT {input}{rank} FROM {table} t WHERE {to} OFFSET 0)");
+    let rows = match &plan.key_columns().collect::<Vec<_>>()[..] {
+        // One pass over the index.
+        [column] => narrowed(&format!("{column} = ANY ({arrays})")),
+        // ANY on each column would fetch every combination of the keys' parts.
+        _ if plan.is_view => format!("LATERAL {}", narrowed(&condition)),
+        // LATERAL would scan a table without an index once for each key.
+        _ => table.clone(),
     };
-    let arrays = list(arrays, ", ");
     let object = if output == "t.*" || (output == input && is_narrowed && !is_ranked) {
         "row_to_json(t.*)".to_owned()
     } else {
         format!("(SELECT row_to_json(r.*) FROM (SELECT {output}) r)")
     };
-    let (names, condition) = (list(plan.list_columns(), ", "), plan.condition());
+    let names = list(plan.list_columns(), ", ");
     let sql = format!(
         "SELECT (k.seawall_n - 1)::text AS seawall_n, {object}::text AS seawall_row \
          FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) JOIN {rows} t ON \
