@@ -133,6 +133,18 @@ async fn a_query_gets_a_decimal_as_a_number() {
 }
 
 #[tokio::test]
+async fn a_query_gets_a_decimal_that_no_float_holds_with_every_digit() {
+    let ids = ["123456789012345678901", "100000000000000000000", "0.12345678901234567891", "19.9"];
+    let rows = ids.map(|id| format!("('{id}')")).join(", ");
+    let sqlite = Sqlite::new(&format!("CREATE TABLE t (id text); INSERT INTO t VALUES {rows}"));
+    let route = "key = 't:{id:decimal}'\nquery = 'SELECT id FROM t WHERE id = {id}'";
+    let served = serve(&sqlite.url(), &[route]).await;
+    for id in ids {
+        assert_eq!(served.get(&format!("t:{id}")).await, format!(r#"{{"id":"{id}"}}"#));
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_is_overwritten_in_place_is_read_anew() {
     let (sqlite, next) = (Sqlite::new(ONE_ITEM), Sqlite::new(&ONE_ITEM.replace("1", "2")));
     let served = serve(&sqlite.url(), &[ITEMS]).await;

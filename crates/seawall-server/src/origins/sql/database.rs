@@ -222,4 +222,17 @@ mod tests {
         sleep(3 * SWEEP_INTERVAL).await;
         assert_eq!(database.idle.lock().len(), 0);
     }
+
+    #[tokio::test]
+    async fn no_idle_connection_to_a_replaced_file_outlasts_the_next_query() {
+        let [file, next] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let database = Database::new(Driver::sqlite(file.path()));
+        for _ in 0..3 {
+            let connection = database.driver.connect().await.unwrap();
+            database.idle.lock().push((connection, Instant::now()));
+        }
+        next.persist(file.path()).unwrap();
+        database.check().await.unwrap();
+        assert_eq!(database.idle.lock().len(), 1);
+    }
 }

@@ -54,11 +54,7 @@ impl File {
         statement: &Statement,
         chunks: &mpsc::Sender<Vec<Row>>,
     ) -> Result<(), Failure> {
-        // SQLite would go on reading a file that was replaced, or its cache of one that was
-        // overwritten.
-        if self.path.metadata().ok().map(stamp) != Some(self.stamp) {
-            *self = Self::open(self.path.clone(), self.stopped.clone())?;
-        }
+        self.follow_path()?;
         let send = |chunk| {
             chunks.blocking_send(chunk).map_err(|_| Failure::Busy("the query was stopped".into()))
         };
@@ -97,20 +93,48 @@ impl File {
         }
         send(chunk)
     }
+
+    /// SQLite would go on reading a file that was replaced, or its cache of one that was overwritten.
+    fn follow_path(&mut self) -> Result<(), Failure> {
+        let now = self.path.metadata().ok().map(stamp);
+        // This empties the pool before the new file is opened. Both files have the same `-shm`, and
+        // closing the old one later would drop this process's locks on it.
+        if now.is_none_or(|now| now.identity != self.stamp.identity) {
+            return Err(Failure::Unreachable("the database file was replaced".into()));
+        }
+        if now != Some(self.stamp) {
+            *self = Self::open(self.path.clone(), self.stopped.clone())?;
+        }
+        Ok(())
+    }
 }
 
 /// What changes when a file is written or replaced.
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    identity: Identity,
+    length: u64,
+    changed: Time,
+}
+
+/// What tells a file from another that takes its name.
 #[cfg(unix)]
-type Stamp = (u64, u64, i64, i64);
+type Identity = u64;
 #[cfg(not(unix))]
-type Stamp = (u64, [Option<std::time::SystemTime>; 2]);
+type Identity = Time;
+
+#[cfg(unix)]
+type Time = (i64, i64);
+#[cfg(not(unix))]
+type Time = Option<std::time::SystemTime>;
 
 fn stamp(file: Metadata) -> Stamp {
     #[cfg(unix)]
-    {
+    let (identity, changed) = {
         use std::os::unix::fs::MetadataExt;
-        (file.len(), file.ino(), file.ctime(), file.ctime_nsec())
-    }
+        (file.ino(), (file.ctime(), file.ctime_nsec()))
+    };
     #[cfg(not(unix))]
-    (file.len(), [file.created().ok(), file.modified().ok()])
+    let (identity, changed) = (file.created().ok(), file.modified().ok());
+    Stamp { identity, length: file.len(), changed }
 }

@@ -28,10 +28,13 @@ impl ToSql for Parameter {
                 Ok(number) => number.to_sql(slot),
                 Err(_) => number.to_string().to_sql(slot),
             },
-            // Text is greater than every number, unless a column's type converts it.
+            // Text is greater than every number, unless a column's type converts it. But a float
+            // that lost digits would miss the row in a column of text.
             Self::Decimal(text) => match (text.parse::<i64>(), text.parse::<f64>()) {
                 (Ok(whole), _) => whole.to_sql(slot),
-                (_, Ok(number)) => number.to_sql(slot),
+                (_, Ok(number)) if text.contains('.') && number.to_string() == *text => {
+                    number.to_sql(slot)
+                }
                 _ => text.to_sql(slot),
             },
             Self::Text(text) => text.to_sql(slot),
