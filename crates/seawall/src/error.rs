@@ -102,6 +102,7 @@ struct Blame {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Culprit {
     Key,
+    Loader,
     Origin,
 }
 
@@ -109,6 +110,12 @@ impl Fault {
     /// One key caused it. The breaker ignores it, and a batch is split to find the key.
     pub fn key(cause: impl Into<BoxError>) -> Self {
         Self(Blame { culprit: Culprit::Key, cause: cause.into() })
+    }
+
+    /// The origin works, but this loader fails whatever the key, as when its table was dropped.
+    /// The breaker ignores it, and a batch is not split.
+    pub fn loader(cause: impl Into<BoxError>) -> Self {
+        Self(Blame { culprit: Culprit::Loader, cause: cause.into() })
     }
 
     /// The origin as a whole is failing. A batch is not split.
@@ -137,6 +144,7 @@ impl fmt::Display for Blame {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self.culprit {
             Culprit::Key => "the key is at fault",
+            Culprit::Loader => "the loader is at fault",
             Culprit::Origin => "the origin is at fault",
         })
     }

@@ -74,9 +74,9 @@ impl Failure {
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Mistake(_) | Failure::Data(_) | Failure::ImpossibleKey(_) => {
-                Self::key(failure)
-            }
+            Failure::Data(_) | Failure::ImpossibleKey(_) => Self::key(failure),
+            // Only a table's keys come in batches, and its query never reads one as an expression.
+            Failure::Mistake(_) => Self::loader(failure),
             Failure::Unreachable(_) | Failure::Busy(_) | Failure::Barred(_) => {
                 Self::origin(failure)
             }

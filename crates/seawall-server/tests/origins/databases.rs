@@ -1,5 +1,7 @@
 //! What holds on every database.
 
+use seawall_testkit::eventually;
+
 use crate::support::{Database, ITEMS, assert_has, config, item, on, refusal, serve};
 
 on!([sqlite, postgres, pgbouncer, mariadb] {
@@ -17,6 +19,8 @@ mod without_a_pooler {
         each_mistake_stops_start_up_with_its_line_and_remedy,
         bad_keys_and_a_broken_route_leave_the_breaker_closed,
         an_origin_that_no_longer_lets_us_in_opens_the_breaker,
+        a_batch_that_fails_for_every_key_is_not_split,
+        an_order_keeps_its_strings_and_arguments_as_written,
         a_decimal_has_one_spelling,
     });
 }
@@ -107,7 +111,8 @@ async fn composite_keys_views_and_many_rows_are_served(database: Database) {
         .run(
             "CREATE TABLE stock (shop integer, sku varchar(9), amount integer, PRIMARY KEY (shop, sku));
              INSERT INTO stock VALUES (1, 'a', 5), (1, 'b', 9), (2, 'a', 7), (1, 'c', 7), (2, 'x:y', 1);
-             CREATE VIEW totals AS SELECT shop, count(*) AS kinds FROM stock GROUP BY shop",
+             CREATE VIEW totals AS SELECT shop, count(*) AS kinds FROM stock GROUP BY shop;
+             CREATE VIEW plain AS SELECT * FROM stock",
         )
         .await;
     let routes = [
@@ -115,6 +120,8 @@ async fn composite_keys_views_and_many_rows_are_served(database: Database) {
         "key = 'shop:{shop:int}'\ntable = 'stock'\ncolumns = ['sku']\nmany = true\norder_by = 'Amount desc, sku'",
         "key = 'odd:{shop:int}'\ntable = 'stock'\ncolumns = ['sku']\nmany = true\norder_by = ['abs(amount - 8)', 'sku DESC']",
         "key = 'total:{shop:int}'\ntable = 'totals'",
+        "key = 'kinds:{shop:int}:{kinds:int}'\ntable = 'totals'",
+        "key = 'plain:{shop:int}:{amount:int}'\ntable = 'plain'\ncolumns = ['amount']\nmany = true\norder_by = 'sku'",
         "key = 'all'\nquery = 'SELECT shop FROM totals ORDER BY shop DESC'\nmany = true",
     ];
     let served = serve(&database.url(), &routes).await;
@@ -130,6 +137,11 @@ async fn composite_keys_views_and_many_rows_are_served(database: Database) {
         ("total:1", r#"{"shop":1,"kinds":3}"#),
         ("total:2", r#"{"shop":2,"kinds":2}"#),
         ("total:3", "absent"),
+        ("kinds:1:3", r#"{"shop":1,"kinds":3}"#),
+        ("kinds:2:3", "absent"),
+        ("plain:1:9", r#"[{"amount":9}]"#),
+        ("plain:2:7", r#"[{"amount":7}]"#),
+        ("plain:2:9", "absent"),
         ("all", r#"[{"shop":2},{"shop":1}]"#),
     ];
     let (keys, answers): (Vec<_>, Vec<_>) = expected.into_iter().unzip();
@@ -187,8 +199,7 @@ async fn statements_follow_a_changed_table(database: Database) {
     assert_eq!(served.get_together(&["item:3", "q:3"]).await, ["failed", "failed"]);
     database.run("ALTER TABLE moved RENAME TO items").await;
     for key in ["item:3", "q:3"] {
-        seawall_testkit::eventually("the row is back", async || served.try_get(key).await.is_ok())
-            .await;
+        eventually("the row is back", async || served.try_get(key).await.is_ok()).await;
         assert_eq!(served.get(key).await, r#"{"id":3,"name":"item 3","price":3}"#);
     }
 }
@@ -265,6 +276,35 @@ async fn bad_keys_and_a_broken_route_leave_the_breaker_closed(database: Database
     assert_eq!(served.get("item:1").await, item(1));
 }
 
+async fn a_batch_that_fails_for_every_key_is_not_split(database: Database) {
+    database.add_items().await;
+    let served = serve(&database.url(), &[&format!("{ITEMS}\ncolumns = ['name']")]).await;
+    database.run("ALTER TABLE items DROP COLUMN name").await;
+    let keys: Vec<_> = (0..500).map(|id| format!("item:{id}")).collect();
+    let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+    assert_eq!(served.get_together(&keys).await, ["failed"; 500]);
+    let calls = served.route(0).cache.stats().origin_calls;
+    assert!(calls < 100, "{calls}");
+}
+
+async fn an_order_keeps_its_strings_and_arguments_as_written(database: Database) {
+    database
+        .run(
+            "CREATE TABLE orders (shop integer, status varchar(20), paid integer);
+             INSERT INTO orders VALUES (1, 'new,paid,sent', 1), (1, 'new', 2), (1, 'new', 3)",
+        )
+        .await;
+    let route = r#"key = 'shop:{shop:int}'
+        table = 'orders'
+        columns = ['paid']
+        many = true
+        order_by = "status = 'new,paid,sent' DESC, coalesce(NULL, paid, 0) * 0, Paid desc""#;
+    assert_eq!(
+        serve(&database.url(), &[route]).await.get("shop:1").await,
+        r#"[{"paid":1},{"paid":3},{"paid":2}]"#
+    );
+}
+
 async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Database) {
     database.add_items().await;
     let served = serve(&database.url(), &[ITEMS]).await;
@@ -279,10 +319,16 @@ async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Databas
                 .await;
         }
         Database::MariaDb(mariadb) => {
-            let others = "SELECT concat('KILL ', id, ';') FROM information_schema.processlist
-                WHERE user = 'app' AND command = 'Sleep'";
-            let kills = mariadb.run(others).await.concat();
-            mariadb.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {kills}")).await;
+            // The test's own earlier connections may linger, and Seawall's may not be idle yet.
+            let others = "SELECT CASE command WHEN 'Sleep' THEN concat('KILL ', id, ';') END
+                FROM information_schema.processlist WHERE user = 'app' AND id <> connection_id()";
+            let mut kills = Vec::new();
+            eventually("only Seawall's idle connection is left", async || {
+                kills = mariadb.run(others).await;
+                matches!(&kills[..], [kill] if !kill.is_empty())
+            })
+            .await;
+            mariadb.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {}", kills[0])).await;
         }
     }
     for id in 0..8 {

@@ -97,6 +97,7 @@ impl Engine {
             Err(None) => (failing, false),
             Err(Some(cause)) => match Culprit::of(cause) {
                 Some(Culprit::Origin) => (failing, false),
+                Some(Culprit::Loader) => (Verdict::Blameless, false),
                 Some(Culprit::Key) => (Verdict::Blameless, true),
                 None if only_key.is_none() => (Verdict::Blameless, true),
                 None => (failing, true),
