@@ -104,11 +104,14 @@ impl Engine {
     }
 
     fn known_tokens(&self, subject: &Subject, ttl: Duration, now: Time) -> Option<PerTag<Token>> {
+        if self.policy.strict {
+            return None;
+        }
         let mut known = PerTag::with_capacity(subject.tags.len());
         for (index, tag) in subject.tags.iter().enumerate() {
             known.push(tag.known(now, self.token_life(index, ttl))?);
         }
-        (!self.policy.strict).then_some(known)
+        Some(known)
     }
 
     pub(super) async fn read_tokens(
