@@ -2,10 +2,14 @@
 //!
 //! `random` runs seeded mixes of features and faults, and checks each history against the
 //! promises. `SEAWALL_SEEDS=A..B` chooses the seeds, and a seed always replays the same.
-//! `outages` holds single faults that have an exact right outcome, and `warming` those that
-//! meet a warm-up or `keep_warm`.
+//! `copies`, `filter`, `invalidations`, `leases`, `outages` and `warming` hold single faults that
+//! have an exact right outcome.
 
+mod copies;
 mod faults;
+mod filter;
+mod invalidations;
+mod leases;
 mod network;
 mod node;
 mod outages;
@@ -14,8 +18,24 @@ mod scenario;
 mod warming;
 mod world;
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::scenario::Scenario;
+use crate::world::{Process, World};
+
+const HOUR: Duration = Duration::from_secs(3600);
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
+}
+
+async fn fleet<const N: usize>(scenario: Scenario) -> (Arc<World>, [Process; N]) {
+    fastrand::seed(1);
+    let world = World::new(scenario, |_| true);
+    let processes = std::array::from_fn(|id| world.start(id));
+    sleep(ms(20)).await;
+    (world, processes)
 }

@@ -2,11 +2,10 @@ use futures_util::{StreamExt, stream};
 use seawall::Error;
 use tokio::time::sleep;
 
-use crate::ms;
 use crate::network::{Between, Shape, Trouble};
-use crate::outages::{HOUR, fleet};
 use crate::scenario::Scenario;
 use crate::world::Ailment;
+use crate::{HOUR, fleet, ms};
 
 #[tokio::test(start_paused = true)]
 async fn a_warm_up_fails_and_loads_nothing_while_the_store_is_down_or_full() {
@@ -91,4 +90,19 @@ async fn keep_warm_loads_nothing_without_the_store() {
     world.trouble(Between::ALL, Trouble::Down, HOUR);
     sleep(ms(120_000)).await;
     assert_eq!(world.history().loads.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_that_has_waited_out_two_leases_waits_on() {
+    let (world, [greedy, warmer]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let mut lease = greedy.cache.lease(&0, None).await.unwrap();
+    tokio::spawn(async move { warmer.cache.warm(stream::iter([0])).await });
+    for _ in 0..3 {
+        sleep(ms(100)).await;
+        world.trouble(Between::process(1), Trouble::Stall, ms(60));
+        greedy.cache.invalidate(&0).await.unwrap();
+        lease = greedy.cache.lease(&0, None).await.unwrap();
+    }
+    sleep(ms(200)).await;
+    assert!(world.history().loads.is_empty() && lease.lease.is_some());
 }
