@@ -5,7 +5,7 @@
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../crates/seawall-server/src/template/mod.rs"]
+#[path = "../../crates/seawall-origins/src/template/mod.rs"]
 mod template;
 
 use std::borrow::Cow;

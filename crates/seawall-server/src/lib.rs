@@ -9,10 +9,8 @@
 mod commands;
 mod http;
 mod logs;
-mod origins;
 mod server;
 mod service;
-mod suggest;
 
 // These are public for the binary, the tests and the fuzz targets.
 #[doc(hidden)]
@@ -23,7 +21,5 @@ pub mod config;
 pub mod resp;
 #[doc(hidden)]
 pub mod routes;
-#[doc(hidden)]
-pub mod template;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use seawall_origins::sql::{Class, Collation, Column, TableName};
+use seawall_origins::template::{Kind, Template};
+use seawall_origins::{Address, Client};
 use url::Url;
 
 use crate::config::secrets::expand_url;
-use crate::origins::sql::{Class, Collation, Column, TableName};
-use crate::origins::{Address, Client};
-use crate::template::{Kind, Template};
 
 const PASSWORD_VARIABLE: &str = "DATABASE_PASSWORD";
 

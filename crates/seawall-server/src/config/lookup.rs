@@ -1,9 +1,10 @@
 //! A route's `table`, `query` or `path`.
 
+use seawall_origins::sql::{self, Dialect, TableSettings};
+use seawall_origins::template::{Pattern, Template};
+
 use super::error::ConfigError;
 use super::section::Section;
-use crate::origins::sql::{self, Dialect, TableSettings};
-use crate::template::{Pattern, Template};
 
 /// How Seawall gets a key's value.
 #[derive(Debug, Clone, PartialEq)]

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use seawall_origins::Address;
 
 use super::error::{ConfigError, Place};
 use super::section::Section;
-use crate::origins::Address;
 
 pub(super) const KEYS: &[&str] = &[
     "url",

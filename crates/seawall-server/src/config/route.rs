@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use seawall::{Consistency, MAX_TAGS};
+use seawall_origins::sql::{self, Dialect};
+use seawall_origins::suggest;
+use seawall_origins::template::{Pattern, Template};
 
 use super::error::{ConfigError, Place};
 use super::lookup::{self, Lookup};
 use super::section::Section;
 use super::{OriginSettings, units};
-use crate::origins::sql::{self, Dialect};
-use crate::suggest::suggest;
-use crate::template::{Pattern, Template};
 
 pub(super) const KEYS: &[&str] = &[
     "key",

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-use crate::origins::escape;
+use seawall_origins::escape;
 
 /// Where the value of each `${VAR}` comes from.
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use seawall_origins::suggest;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::error::{ConfigError, Place};
 use super::secrets::{self, Environment};
 use super::{origin, route, units};
-use crate::suggest::suggest;
 
 type Found<T> = Result<Option<T>, ConfigError>;
 

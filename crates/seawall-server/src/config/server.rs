@@ -8,10 +8,10 @@ use std::sync::Arc;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
+use seawall_origins::tls;
 
 use super::ConfigError;
 use super::section::Section;
-use crate::origins::tls;
 
 /// Where the server listens, and whom it lets in.
 #[derive(Clone, PartialEq, Eq)]

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures_util::stream;
 use seawall::{Cache, CacheBuilder, Fault, Seawall};
+use seawall_origins::template::Template;
 
 use super::identity;
 use super::origin::Origin;
 use super::source::{Loader, Source};
 use crate::config::{ConfigError, RouteSettings};
-use crate::template::Template;
 
 type Builder = CacheBuilder<String, Vec<u8>>;
 

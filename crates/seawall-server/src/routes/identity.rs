@@ -1,9 +1,10 @@
 //! What decides whether two caches share entries: a name and a version.
 
+use seawall_origins::is_secret;
+use seawall_origins::sql::TableSettings;
+use seawall_origins::template::Pattern;
+
 use crate::config::{Lookup, OriginSettings, RouteSettings};
-use crate::origins::is_secret;
-use crate::origins::sql::TableSettings;
-use crate::template::Pattern;
 
 /// Begins each name that isn't a template's head. No head that begins so is used, so the two kinds
 /// never meet.

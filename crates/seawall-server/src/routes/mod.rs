@@ -15,13 +15,13 @@ use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use origin::Origin;
 use seawall::{Cache, Seawall};
+use seawall_origins::sql::KeyList;
+use seawall_origins::template::{Index, Match, Respeller};
 use source::Source;
 use tokio::sync::OnceCell;
 pub(crate) use window::Window;
 
 use crate::config::{Config, ConfigError, RouteSettings};
-use crate::origins::sql::KeyList;
-use crate::template::{Index, Match, Respeller};
 
 /// One `[route.NAME]`, ready to serve.
 pub struct Route {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall_origins::{Client, Failure};
+
 use crate::config::{ConfigError, OriginSettings, Place};
-use crate::origins::{Client, Failure};
 
 /// How long start-up waits for an origin to answer one check.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use seawall_origins::sql::{KeyList, Query, Table};
+use seawall_origins::template::Pattern;
+use seawall_origins::{Client, http};
+
 use super::origin::verdict;
 use crate::config::{ConfigError, Lookup, RouteSettings};
-use crate::origins::sql::{KeyList, Query, Table};
-use crate::origins::{Client, http};
-use crate::template::Pattern;
 
 #[derive(Default)]
 pub(super) struct Source {

@@ -1,4 +1,4 @@
-//! The config, templates, origins and routes, and the commands `check`, `init` and `warm`.
+//! The config, origins and routes, and the commands `check`, `init` and `warm`.
 
 mod commands;
 mod config;
@@ -11,4 +11,3 @@ mod postgres;
 mod routes;
 mod sqlite;
 mod support;
-mod templates;

@@ -1,0 +1,106 @@
+//! MySQL's values and column types.
+
+use mysql_async::consts::{ColumnFlags, ColumnType};
+use mysql_async::{Column, Value};
+
+use crate::sql::json::Cell;
+use crate::sql::statement::Parameter;
+
+const BINARY_CHARACTER_SET: u16 = 63;
+
+pub(super) fn parameter(parameter: &Parameter) -> Value {
+    match parameter {
+        Parameter::Null => Value::NULL,
+        Parameter::Int(number) => i64::try_from(*number)
+            .map(Value::Int)
+            .or_else(|_| u64::try_from(*number).map(Value::UInt))
+            .unwrap_or_else(|_| number.to_string().into()),
+        Parameter::Decimal(text) | Parameter::Text(text) => text.into(),
+    }
+}
+
+pub(super) fn cell<'a>(value: &'a Value, column: &Column, holds_json: bool) -> Cell<'a> {
+    match *value {
+        Value::NULL => Cell::Null,
+        Value::Int(number) => Cell::number(number),
+        Value::UInt(number) => Cell::number(number),
+        Value::Float(number) => Cell::float(number),
+        Value::Double(number) => Cell::float(number),
+        Value::Date(year, month, day, hour, minute, second, micros) => {
+            let date = format!("{year:04}-{month:02}-{day:02}");
+            match column.column_type() {
+                ColumnType::MYSQL_TYPE_DATE | ColumnType::MYSQL_TYPE_NEWDATE => {
+                    Cell::Text(date.into())
+                }
+                _ => Cell::Text(
+                    format!("{date}T{}", time(hour.into(), minute, second, micros)).into(),
+                ),
+            }
+        }
+        Value::Time(negative, days, hours, minute, second, micros) => {
+            let sign = if negative { "-" } else { "" };
+            Cell::Text(
+                format!("{sign}{}", time(days * 24 + u32::from(hours), minute, second, micros))
+                    .into(),
+            )
+        }
+        Value::Bytes(ref bytes) => match column.column_type() {
+            ColumnType::MYSQL_TYPE_DECIMAL | ColumnType::MYSQL_TYPE_NEWDECIMAL => {
+                Cell::text(without_zero_fill(bytes), true)
+            }
+            ColumnType::MYSQL_TYPE_JSON => Cell::text(bytes, true),
+            ColumnType::MYSQL_TYPE_BIT => {
+                Cell::number(bytes.iter().fold(0_u64, |bits, byte| bits << 8 | u64::from(*byte)))
+            }
+            _ if column.character_set() == BINARY_CHARACTER_SET => Cell::bytes(bytes),
+            _ => Cell::text(bytes, holds_json),
+        },
+    }
+}
+
+fn time(hours: u32, minute: u8, second: u8, micros: u32) -> String {
+    let fraction = format!(".{micros:06}");
+    format!(
+        "{hours:02}:{minute:02}:{second:02}{}",
+        fraction.trim_end_matches('0').trim_end_matches('.')
+    )
+}
+
+fn without_zero_fill(mut digits: &[u8]) -> &[u8] {
+    while let [b'0', b'0'..=b'9', ..] = digits {
+        digits = &digits[1..];
+    }
+    digits
+}
+
+/// The family of a column's type, as `describe` tells them apart.
+pub(super) fn family(column: &Column) -> &'static str {
+    use ColumnType::*;
+    let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+    let is_binary = column.character_set() == BINARY_CHARACTER_SET;
+    match column.column_type() {
+        MYSQL_TYPE_LONGLONG if is_unsigned => "unsigned",
+        MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG
+        | MYSQL_TYPE_LONGLONG => "integer",
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => "decimal",
+        // MariaDB's UUID and addresses are text on the wire, and the only text that is unsigned.
+        MYSQL_TYPE_STRING if is_unsigned && column.column_length() == 36 * 4 => "uuid",
+        MYSQL_TYPE_STRING if is_unsigned => "other",
+        MYSQL_TYPE_VAR_STRING if is_binary => "varbinary",
+        MYSQL_TYPE_STRING | MYSQL_TYPE_BLOB if is_binary => "bytes",
+        MYSQL_TYPE_STRING | MYSQL_TYPE_BLOB | MYSQL_TYPE_VAR_STRING | MYSQL_TYPE_VARCHAR => "text",
+        _ => "other",
+    }
+}
+
+/// Whether it looks as MariaDB's JSON does: a table's long text, with a binary collation.
+pub(super) fn may_be_json(column: &Column) -> bool {
+    column.flags().contains(ColumnFlags::BLOB_FLAG | ColumnFlags::BINARY_FLAG)
+        && column.character_set() != BINARY_CHARACTER_SET
+        && !column.org_table_ref().is_empty()
+}
+
+/// The schema, table and name that a result's column comes from.
+pub(super) fn source(column: &Column) -> [String; 3] {
+    [column.schema_str(), column.org_table_str(), column.org_name_str()].map(String::from)
+}

@@ -1,0 +1,96 @@
+//! What PostgreSQL tells of its tables and columns.
+
+use std::sync::Arc;
+
+use crate::Failure;
+use crate::sql::dialect::{list, null_row};
+use crate::sql::statement::{Parameter, Shape, Statement, cell};
+use crate::sql::{Class, Collation, Column, Database, Dialect};
+
+/// The schema unless it is on the search path, the table, and each column of its primary key.
+pub(in crate::sql) const TABLES: &str = "
+    SELECT CASE WHEN pg_table_is_visible(c.oid) THEN '' ELSE n.nspname::text END,
+        c.relname::text, a.attname::text
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_constraint p ON p.conrelid = c.oid AND p.contype = 'p'
+    LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY (p.conkey)
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
+      AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+    ORDER BY 1, 2, array_position(p.conkey, a.attnum)";
+
+/// `table` is quoted.
+pub(in crate::sql) async fn is_view(
+    database: &Arc<Database>,
+    table: &str,
+) -> Result<bool, Failure> {
+    let sql = "SELECT 'view' FROM pg_class WHERE oid = to_regclass($1) AND relkind = 'v'".into();
+    let parameters = vec![Parameter::Text(table.to_owned())];
+    Ok(!database.all(Statement { sql, parameters, shape: Shape::Text }).await?.is_empty())
+}
+
+pub(in crate::sql) async fn describe(
+    database: &Arc<Database>,
+    select: &str,
+) -> Result<Vec<Column>, Failure> {
+    let row = null_row(select);
+    let sql = format!("SELECT json_object_keys(row_to_json(r.*)) FROM (SELECT q.* FROM {row}) r");
+    let names = database.all(Statement::new(sql, Shape::Text)).await?;
+    let names: Vec<_> = names.into_iter().map(|mut row| cell(&mut row, 0)).collect();
+    let facts = names.iter().enumerate().map(|(position, name)| {
+        let column = format!("q.{}", Dialect::Postgres.quote(name));
+        format!("({position}, pg_typeof({column})::oid, pg_collation_for({column}::text))")
+    });
+    let facts = list(facts, ", ");
+    // A domain compares as the type beneath it.
+    let sql = format!(
+        "WITH RECURSIVE facts(place, kind, collated) AS (
+             SELECT v.* FROM {row}, LATERAL (VALUES {facts}) v
+             UNION ALL
+             SELECT place, typbasetype, collated
+             FROM facts JOIN pg_type ON oid = kind WHERE typtype = 'd'
+         )
+         SELECT format_type(t.oid, -1), t.typname::text, t.typtype::text, c.collisdeterministic::text
+         FROM facts JOIN pg_type t ON t.oid = kind
+         LEFT JOIN pg_collation c ON c.oid = collated::regcollation
+         WHERE t.typtype <> 'd' ORDER BY place"
+    );
+    let facts = database.all(Statement::new(sql, Shape::Text)).await?;
+    let mut columns = Vec::new();
+    for (name, mut facts) in names.into_iter().zip(facts) {
+        let [cast, kind, family, deterministic] =
+            std::array::from_fn(|position| cell(&mut facts, position));
+        let class = match kind.as_str() {
+            "int2" | "int4" | "int8" => Class::Integer { unsigned: false },
+            "numeric" => Class::Decimal { digits: None },
+            "uuid" => Class::Uuid,
+            "text" | "varchar" if deterministic == "true" => Class::Text(Collation::Exact),
+            "text" | "varchar" | "bpchar" => Class::Text(Collation::Loose),
+            "citext" => Class::Text(citext_collation(database).await?),
+            "bytea" => Class::Bytes,
+            _ if family == "e" => Class::Text(Collation::Exact),
+            _ => Class::Other,
+        };
+        // The widest integer compares with them all, and stays right when the column is widened.
+        let cast = if matches!(class, Class::Integer { .. }) { "bigint".to_owned() } else { cast };
+        columns.push(Column { name, class, cast });
+    }
+    Ok(columns)
+}
+
+/// `citext` ignores what `lower` changes in the database's locale.
+async fn citext_collation(database: &Arc<Database>) -> Result<Collation, Failure> {
+    let lowered = match database.all(Statement::new("SELECT lower('IÉΣ')", Shape::Text)).await {
+        Ok(rows) => cell(&mut rows.concat(), 0),
+        // The database's encoding lacks one of these letters.
+        Err(Failure::Data(_)) => return Ok(Collation::PartlyCaseless),
+        Err(failure) => return Err(failure),
+    };
+    Ok(match lowered.as_str() {
+        "iÉΣ" => Collation::AsciiCaseless,
+        "iéσ" => Collation::Caseless,
+        // ICU makes `ς` of a final `Σ`.
+        _ if lowered.starts_with('i') => Collation::PartlyCaseless,
+        _ => Collation::Turkish,
+    })
+}

@@ -1,0 +1,56 @@
+//! PostgreSQL's query for a batch of keys.
+
+use crate::sql::dialect::list;
+use crate::sql::plan::Plan;
+use crate::sql::statement::{Parameter, Shape, Statement};
+
+/// Each part of the keys goes as one array, so the text is the same for any number of keys.
+pub(in crate::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+    let Plan { table, input, output, order, .. } = plan;
+    let arrays =
+        plan.keys.iter().zip(1..).map(|(key, number)| format!("${number}::{}[]", key.cast));
+    let (arrays, condition) = (list(arrays, ", "), plan.condition());
+    let is_narrowed = plan.keys.len() == 1 || plan.is_view;
+    // The order may use columns that `input` lacks, and the user may not be granted `t.*`.
+    let is_ranked = is_narrowed && !order.is_empty() && input != "t.*";
+    let (rank, order) = if is_ranked {
+        (format!(", row_number() OVER ({order}\n) AS seawall_rank"), "ORDER BY t.seawall_rank")
+    } else {
+        (String::new(), order.as_str())
+    };
+    // Unlike a join's condition, a WHERE reaches inside a GROUP BY. OFFSET keeps the two apart.
+    let narrowed = |to: &str| format!("(SELECT {input}{rank} FROM {table} t WHERE {to} OFFSET 0)");
+    let rows = match &plan.key_columns().collect::<Vec<_>>()[..] {
+        // One pass over the index.
+        [column] => narrowed(&format!("{column} = ANY ({arrays})")),
+        // ANY on each column would fetch every combination of the keys' parts.
+        _ if plan.is_view => format!("LATERAL {}", narrowed(&condition)),
+        // LATERAL would scan a table without an index once for each key.
+        _ => table.clone(),
+    };
+    let object = if output == "t.*" || (output == input && is_narrowed && !is_ranked) {
+        "row_to_json(t.*)".to_owned()
+    } else {
+        format!("(SELECT row_to_json(r.*) FROM (SELECT {output}) r)")
+    };
+    let names = list(plan.list_columns(), ", ");
+    let sql = format!(
+        "SELECT (k.seawall_n - 1)::text AS seawall_n, {object}::text AS seawall_row \
+         FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) JOIN {rows} t ON \
+         {condition} {order}"
+    );
+    let parameters =
+        (0..plan.keys.len()).map(|part| array(keys.iter().map(|key| &key[part]))).collect();
+    Statement { sql, parameters, shape: Shape::NumberedObject }
+}
+
+fn array<'a>(items: impl Iterator<Item = &'a Parameter>) -> Parameter {
+    let items = items.map(|item| match item {
+        Parameter::Null => "NULL".to_owned(),
+        Parameter::Int(number) => number.to_string(),
+        Parameter::Decimal(text) | Parameter::Text(text) => {
+            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+        }
+    });
+    Parameter::Text(format!("{{{}}}", list(items, ",")))
+}

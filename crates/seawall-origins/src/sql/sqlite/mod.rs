@@ -1,0 +1,94 @@
+//! SQLite: a file that is opened for reading only, and queried on blocking threads.
+
+mod file;
+mod sql;
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use file::File;
+use parking_lot::Mutex;
+use rusqlite::ErrorCode;
+pub(super) use sql::{TABLES, batch, describe};
+use tokio::sync::mpsc;
+use tokio::task::{JoinError, spawn_blocking};
+
+use super::statement::{Rows, Statement};
+use crate::Failure;
+
+pub struct Driver {
+    path: PathBuf,
+}
+
+impl Driver {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.to_owned() }
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Failure> {
+        let path = self.path.clone();
+        spawn_blocking(move || Connection::open(path)).await?
+    }
+}
+
+pub(super) struct Connection {
+    file: Arc<Mutex<File>>,
+    dropped: Arc<AtomicBool>,
+}
+
+impl Connection {
+    fn open(path: PathBuf) -> Result<Self, Failure> {
+        let dropped = Arc::<AtomicBool>::default();
+        Ok(Self { file: Arc::new(Mutex::new(File::open(path, dropped.clone())?)), dropped })
+    }
+
+    pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
+        let (file, statement) = (self.file.clone(), statement.clone());
+        let (sender, mut chunks) = mpsc::channel(1);
+        let reading = spawn_blocking(move || file.lock().read(&statement, &sender));
+        while let Some(chunk) = chunks.recv().await {
+            for row in chunk {
+                rows.send(row).await;
+            }
+        }
+        reading.await?
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.dropped.store(true, Ordering::Relaxed);
+    }
+}
+
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Self {
+        // Its own text would quote the whole statement.
+        if let rusqlite::Error::SqlInputError { msg, .. } = error {
+            return Self::Mistake(msg);
+        }
+        let text = error.to_string();
+        match error.sqlite_error_code() {
+            Some(ErrorCode::Unknown) if text.starts_with("no such") => Self::Mistake(text),
+            Some(ErrorCode::Unknown | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
+                Self::Data(text)
+            }
+            Some(
+                ErrorCode::NotADatabase
+                | ErrorCode::CannotOpen
+                | ErrorCode::ReadOnly
+                | ErrorCode::PermissionDenied,
+            ) => Self::Barred(text),
+            None => Self::Mistake(text),
+            Some(_) => Self::Busy(text),
+        }
+    }
+}
+
+impl From<JoinError> for Failure {
+    fn from(error: JoinError) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
