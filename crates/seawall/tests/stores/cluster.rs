@@ -1,11 +1,10 @@
 //! Redis Cluster while it changes.
 
 use seawall::store::StoreError;
-use seawall_testkit::{Cluster, Redis, eventually, free_port};
+use seawall_testkit::{Cluster, Link, Redis, eventually, free_port};
 
 use crate::client::{Client, Heard, Writers, record, refusal};
-use crate::redis::documented_acl;
-use crate::relay;
+use crate::redis::{LONGER_THAN_A_PROBE, documented_acl};
 
 /// The server that was given `key` at the start.
 pub async fn server_of(cluster: &Cluster, key: &str) -> usize {
@@ -170,7 +169,8 @@ async fn a_primary_that_is_cut_off_from_its_cluster_is_left() {
 #[tokio::test]
 async fn a_cluster_is_found_through_a_seed_that_is_slow_to_connect_to() {
     let cluster = Cluster::start().await;
-    let (dead, slow) = (free_port(), relay::slow(cluster.nodes[0].port()).await);
+    let link = Link::slow_to_connect(cluster.nodes[0].port(), LONGER_THAN_A_PROBE).await;
+    let (dead, slow) = (free_port(), link.port());
     let client = Client::open(&format!("redis+cluster://127.0.0.1:{dead},127.0.0.1:{slow}")).await;
     eventually("all three nodes are up", async || client.status().nodes_up == 3).await;
 }

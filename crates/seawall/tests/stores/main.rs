@@ -9,7 +9,6 @@ mod link;
 mod memcached;
 mod outages;
 mod redis;
-mod relay;
 mod sentinel;
 mod tls;
 mod urls;

@@ -6,10 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use seawall::store::StoreError;
 use seawall::store::memcached::reply::{Item, Reply, parse};
-use seawall_testkit::{Memcached, eventually, free_port};
+use seawall_testkit::{Link, Memcached, eventually, free_port};
 
 use crate::client::{Client, Heard, MINUTE, noise, put, record, refusal};
-use crate::relay;
 
 /// The keys of the chunks that `server` holds.
 async fn chunk_keys(server: &Memcached) -> Vec<String> {
@@ -121,16 +120,18 @@ async fn a_server_is_refused_only_if_it_is_known_to_be_too_old() {
     let stats = server.query("stats").await;
     let real = stats.lines().find(|line| line.starts_with("STAT version ")).unwrap();
     let saying = async |stat: &str| {
-        let port = relay::replacing(server.port(), real.into(), format!("STAT {stat}")).await;
-        format!("memcached://127.0.0.1:{port}")
+        let link = Link::replacing(server.port(), real.into(), format!("STAT {stat}")).await;
+        (format!("memcached://127.0.0.1:{}", link.port()), link)
     };
     for old in ["1.4.25 Ubuntu", "1.6.0-beta1", "1.6.9", "1.6.12"] {
-        let message = refusal(&saying(&format!("version {old}")).await).await;
+        let (url, _link) = saying(&format!("version {old}")).await;
+        let message = refusal(&url).await;
         assert!(message.contains(old) && message.contains("1.6.13"), "{message}");
     }
     for stat in ["version 1.6.13", "version 1.10.0", "version 2.0.0", "version UNKNOWN", "other 1"]
     {
-        Client::connect(&saying(stat).await).await.create(stat).await;
+        let (url, _link) = saying(stat).await;
+        Client::connect(&url).await.create(stat).await;
     }
 }
 

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall::store::{StoreError, Write};
-use seawall_testkit::{Redis, Twemproxy, eventually, free_port};
+use seawall_testkit::{Link, Redis, Twemproxy, eventually, free_port};
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, Heard, MINUTE, put, record, refusal};
-use crate::relay;
+
+pub const LONGER_THAN_A_PROBE: Duration = Duration::from_millis(1500);
 
 async fn start() -> (Redis, Client) {
     let redis = Redis::start().await;
@@ -78,8 +79,8 @@ async fn a_server_that_can_track_but_is_too_old_for_getex_is_polled() {
     let hello: Vec<redis::Value> = redis.query(&["HELLO", "2"]).await;
     let version: String = redis::FromRedisValue::from_redis_value(hello[3].clone()).unwrap();
     let [real, old] = [&version, "6.0.20"].map(|it| format!("${}\r\n{it}\r\n", it.len()));
-    let port = relay::replacing(redis.port(), real, old).await;
-    let client = Client::connect(&format!("redis://127.0.0.1:{port}")).await;
+    let link = Link::replacing(redis.port(), real, old).await;
+    let client = Client::connect(&format!("redis://127.0.0.1:{}", link.port())).await;
     let (_, version) = client.create("key").await;
     client.set("key", Some(&version), &record(b"")).await.unwrap();
     assert!(!client.status().pushes);
@@ -88,7 +89,8 @@ async fn a_server_that_can_track_but_is_too_old_for_getex_is_polled() {
 #[tokio::test]
 async fn a_server_that_is_slow_to_connect_to_is_used() {
     let redis = Redis::start().await;
-    let url = format!("redis://127.0.0.1:{}", relay::slow(redis.port()).await);
+    let link = Link::slow_to_connect(redis.port(), LONGER_THAN_A_PROBE).await;
+    let url = format!("redis://127.0.0.1:{}", link.port());
     Client::connect(&url).await.create("key").await;
 }
 
