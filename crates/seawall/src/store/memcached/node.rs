@@ -8,13 +8,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::reply::{Item, Reply};
-use super::wire::Meta;
+use super::wire::{Meta, OLDEST_VERSION};
 use crate::store::StoreError;
 use crate::store::link::{Dial, Pushes};
 use crate::store::net::{Address, Pipeline, Socket, is_older};
 
-/// Before this, `md` ignores the CAS number that it is given. Before 1.6.10, `ms` has another form.
-pub const OLDEST_VERSION: &str = "1.6.13";
 /// Memcached reads a longer TTL as a date.
 const LONGEST_RELATIVE_TTL: u64 = 30 * 24 * 3600;
 const LAST_DATE: u64 = i32::MAX as u64;

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, BytesMut};
 
-use super::node::OLDEST_VERSION;
 use super::reply::{Garbled, Reply, parse};
 use crate::store::StoreError;
 use crate::store::net::{Address, Wire};
+
+/// Before this, `md` ignores the CAS number that it is given. Before 1.6.10, `ms` has another form.
+pub const OLDEST_VERSION: &str = "1.6.13";
 
 pub struct Meta {
     address: Address,
