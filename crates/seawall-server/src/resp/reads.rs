@@ -6,13 +6,14 @@ use std::sync::Arc;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{Stream, StreamExt, stream};
 use seawall::Error;
+use seawall::store::redis::resp::write_array_header;
 
 use super::budget::{GaveWay, Share};
 use super::errors::{failure, invalid};
 use super::order::{Access, Claim};
 use super::parser::Arguments;
 use super::pipeline::{Answer, Job, Pipeline};
-use super::reply::{Protocol, Reply, write_array_head, write_value};
+use super::reply::{Protocol, Reply, write_value};
 use super::target::{OwnedTarget, Target};
 use crate::routes::{Route, Routes};
 
@@ -57,7 +58,7 @@ pub(super) fn mget(
     let (protocol, may_read_now) = (pipeline.protocol, pipeline.may_read_now());
     let out = pipeline.end();
     let start = out.len();
-    write_array_head(out, keys.len());
+    write_array_header(out, keys.len());
     while may_read_now
         && out.len() - start < MAX_COPIED
         && let Some(target) = targets.peek()

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use seawall::store::redis::resp::{write_array_header, write_bulk_string, write_length};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Protocol {
     #[default]
@@ -55,12 +57,12 @@ impl Reply {
             Self::Text(text) => write_value(out, Some(text.as_bytes()), protocol),
             Self::Value(value) => write_value(out, Some(&value), protocol),
             Self::Array(members) => {
-                write_array_head(out, members.len());
+                write_array_header(out, members.len());
                 return members;
             }
             Self::Map(pairs) => {
                 match protocol {
-                    Protocol::Resp2 => write_array_head(out, 2 * pairs.len()),
+                    Protocol::Resp2 => write_array_header(out, 2 * pairs.len()),
                     Protocol::Resp3 => write_length(out, b'%', pairs.len()),
                 }
                 return pairs
@@ -82,22 +84,11 @@ pub(super) fn write_value(out: &mut Vec<u8>, value: Option<&[u8]>, protocol: Pro
     match (value, protocol) {
         (Some(value), _) => {
             out.reserve(value.len() + 16);
-            write_length(out, b'$', value.len());
-            out.extend_from_slice(value);
-            out.extend_from_slice(b"\r\n");
+            write_bulk_string(out, value);
         }
         (None, Protocol::Resp2) => out.extend_from_slice(b"$-1\r\n"),
         (None, Protocol::Resp3) => out.extend_from_slice(b"_\r\n"),
     }
-}
-
-pub(super) fn write_array_head(out: &mut Vec<u8>, len: usize) {
-    write_length(out, b'*', len);
-}
-
-#[inline]
-fn write_length(out: &mut Vec<u8>, kind: u8, len: usize) {
-    write_line(out, kind, itoa::Buffer::new().format(len));
 }
 
 #[inline]

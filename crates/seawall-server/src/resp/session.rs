@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use seawall::store::redis::resp::write_array_header;
+
 use super::command::{Client, Command, Credentials};
 use super::errors::{coded, invalid, usage};
 use super::leases::Leases;
 use super::parser::{Limits, Request};
 use super::pipeline::{Answer, Pipeline};
-use super::reply::{Reply, write_array_head};
+use super::reply::Reply;
 use super::{handshake, inspect, invalidations, reads};
 use crate::routes::Routes;
 use crate::service::Service;
@@ -178,7 +180,7 @@ impl Session {
         let reply = match command {
             Ok(Command::Exec) if !group.failed => {
                 // Each command gives one reply, so running them after this header makes the array.
-                write_array_head(pipeline.end(), group.commands);
+                write_array_header(pipeline.end(), group.commands);
                 return Next::Run(group.frames);
             }
             Ok(Command::Exec) => {

@@ -5,7 +5,7 @@
 //! sent, not counting the time that large values take to travel.
 //! Concurrent calls share round trips, and may take effect in any order.
 //!
-//! This module is public for Seawall's own tests only, and changes without notice.
+//! This module is public for Seawall's own server and tests only, and changes without notice.
 
 pub mod link;
 #[cfg(feature = "memcached")]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::handshake::{Abilities, Handshake};
 use super::replies::Replies;
-use super::resp::{Reply, begin_command, command, write_word};
+use super::resp::{Reply, command, write_array_header, write_bulk_string};
 use crate::store::StoreError;
 use crate::store::link::Pushes;
 use crate::store::net::{Address, Pipeline, Wire};
@@ -82,9 +82,9 @@ impl Wire for Batches {
     fn write(&mut self, (shape, bytes): Self::Request, output: &mut Vec<u8>) {
         if shape == Shape::Merged {
             let start = self.keys.len();
-            write_word(&mut self.keys, &bytes);
-            begin_command(output, 2);
-            write_word(output, b"PTTL");
+            write_bulk_string(&mut self.keys, &bytes);
+            write_array_header(output, 2);
+            write_bulk_string(output, b"PTTL");
             output.extend_from_slice(&self.keys[start..]);
             self.written.merged += 1;
         } else {
@@ -97,8 +97,8 @@ impl Wire for Batches {
     fn end_batch(&mut self, output: &mut Vec<u8>) {
         let mut batch = std::mem::take(&mut self.written);
         if batch.merged > 0 {
-            begin_command(output, 1 + batch.merged);
-            write_word(output, b"MGET");
+            write_array_header(output, 1 + batch.merged);
+            write_bulk_string(output, b"MGET");
             output.append(&mut self.keys);
             batch.commands += 1;
         }

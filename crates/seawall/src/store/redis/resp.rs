@@ -15,22 +15,27 @@ const MOST_RESERVED_MEMBERS: usize = 64;
 /// One command's bytes.
 pub fn command(words: &[&[u8]]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(words.iter().map(|word| word.len() + 14).sum());
-    begin_command(&mut bytes, words.len());
-    words.iter().for_each(|word| write_word(&mut bytes, word));
+    write_array_header(&mut bytes, words.len());
+    words.iter().for_each(|word| write_bulk_string(&mut bytes, word));
     bytes
 }
 
-pub fn begin_command(out: &mut Vec<u8>, words: usize) {
-    write_length(out, b'*', words);
+/// Begins an array, such as a command, of `len` members.
+#[inline]
+pub fn write_array_header(out: &mut Vec<u8>, len: usize) {
+    write_length(out, b'*', len);
 }
 
-pub fn write_word(out: &mut Vec<u8>, word: &[u8]) {
-    write_length(out, b'$', word.len());
-    out.extend_from_slice(word);
+#[inline]
+pub fn write_bulk_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    write_length(out, b'$', bytes.len());
+    out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
 }
 
-fn write_length(out: &mut Vec<u8>, kind: u8, len: usize) {
+/// The line that begins a string, an array or a map. The server writes its replies with it too.
+#[inline]
+pub fn write_length(out: &mut Vec<u8>, kind: u8, len: usize) {
     out.push(kind);
     out.extend_from_slice(itoa::Buffer::new().format(len).as_bytes());
     out.extend_from_slice(b"\r\n");
