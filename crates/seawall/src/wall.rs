@@ -33,6 +33,7 @@ pub struct SeawallBuilder {
     max_lag: Duration,
     local_size: usize,
     redlock: Vec<String>,
+    connect_timeout: Duration,
 }
 
 /// How the store and the local tier are doing.
@@ -65,6 +66,7 @@ impl Seawall {
             max_lag: Duration::from_secs(2),
             local_size: 128 << 20,
             redlock: Vec::new(),
+            connect_timeout: store::PROBE_EVERY,
         }
     }
 
@@ -156,6 +158,14 @@ impl SeawallBuilder {
         self
     }
 
+    /// For the server's commands that are of no use without the store. `connect` then waits up to
+    /// ten seconds for a node that is slow to answer, in place of one. It never waits for one that refuses.
+    #[doc(hidden)]
+    pub fn wait_for_slow_nodes(mut self) -> Self {
+        self.connect_timeout = store::LONGEST_PROBE;
+        self
+    }
+
     /// Connects to the store at `url`: `redis://`, `rediss://`, `redis+cluster://H:P,H:P`,
     /// `redis+sentinel://H:P,H:P/NAME` or `memcached://H:P,H:P`.
     ///
@@ -167,7 +177,7 @@ impl SeawallBuilder {
             let opened = store::connect(url, context).await;
             opened.map_err(|cause| SetupError::new(option, format!("can't be used: {cause}")))
         };
-        let unheard = Context::unheard(context.clock, context.max_lag);
+        let unheard = context.without_listener();
         let mut opening = vec![open("store", url, context.clone())];
         for url in &self.redlock {
             opening.push(open("redlock", url, unheard.clone()));
@@ -216,7 +226,8 @@ impl SeawallBuilder {
         let distinct = self.redlock.iter().collect::<std::collections::HashSet<_>>().len();
         SetupError::unless(distinct == self.redlock.len(), "redlock", "names a server twice")?;
         let process = Arc::new(Process::new(&self.namespace, self.local_size, clock));
-        Ok((process.clone(), Context { clock, max_lag: self.max_lag, listener: process }))
+        let (max_lag, connect_timeout) = (self.max_lag, self.connect_timeout);
+        Ok((process.clone(), Context { clock, max_lag, connect_timeout, listener: process }))
     }
 }
 

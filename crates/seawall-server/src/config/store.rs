@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use seawall::{Seawall, Status};
-use tokio::time::{Instant, sleep};
+use seawall::{Seawall, SeawallBuilder};
 
 use super::error::{ConfigError, Place};
 use super::section::Section;
@@ -40,7 +39,16 @@ impl StoreSettings {
 
     /// Starts the engine. A store that is down is no error; a wrong URL or password is.
     pub async fn connect(&self) -> Result<Seawall, ConfigError> {
-        let mut builder = Seawall::builder();
+        self.connect_with(Seawall::builder()).await
+    }
+
+    /// [`connect`](Self::connect), for a command that is of no use without the store. It waits
+    /// longer for a store that is slow to answer.
+    pub async fn connect_patiently(&self) -> Result<Seawall, ConfigError> {
+        self.connect_with(Seawall::builder().wait_for_slow_nodes()).await
+    }
+
+    async fn connect_with(&self, mut builder: SeawallBuilder) -> Result<Seawall, ConfigError> {
         if let Some(namespace) = &self.namespace {
             builder = builder.namespace(namespace);
         }
@@ -58,18 +66,6 @@ impl StoreSettings {
             None => builder.in_process(),
         };
         wall.map_err(|error| self.place.refusal(&error))
-    }
-
-    /// [`connect`](Self::connect), for a command that is of no use without the store. Connecting
-    /// waits a second for a server that is slow to answer, and this waits for the rest of its probe.
-    pub async fn connect_patiently(&self) -> Result<Seawall, ConfigError> {
-        let began = Instant::now();
-        let wall = self.connect().await?;
-        let is_up = |it: Status| it.store.is_up() && it.redlock_servers_up == it.redlock_servers;
-        while !is_up(wall.status()) && (1..=10).contains(&began.elapsed().as_secs()) {
-            sleep(Duration::from_millis(50)).await;
-        }
-        Ok(wall)
     }
 }
 

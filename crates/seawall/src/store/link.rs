@@ -192,8 +192,9 @@ async fn supervise<D: Dial>(
     let (dial, mut report, mut probes) = (&*dial, Some(report), Probes::default());
     loop {
         let began = context.clock.now();
-        let dialed = probes.run(connect(dial, &context, began)).await;
-        let dialed = dialed.unwrap_or_else(|| Err(no_answer(dial, PROBE_EVERY)));
+        let limit = if report.is_some() { context.connect_timeout } else { PROBE_EVERY };
+        let dialed = probes.run(connect(dial, &context, began), limit).await;
+        let dialed = dialed.unwrap_or_else(|| Err(no_answer(dial, limit)));
         match &dialed {
             Ok(session) => state.send_replace(State::Up(session.clone())),
             Err(cause) => state.send_replace(State::Down(cause.clone())),

@@ -25,6 +25,7 @@ use arrayvec::ArrayVec;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+pub use self::probes::{LONGEST_PROBE, PROBE_EVERY};
 pub use self::watch::Watch;
 pub use crate::clock::{Clock, Time};
 
@@ -173,13 +174,19 @@ pub trait Listener: Send + Sync + 'static {
 pub struct Context {
     pub clock: Clock,
     pub max_lag: Duration,
+    /// How long the first attempt to reach a node may take before the node counts as down.
+    pub connect_timeout: Duration,
     pub listener: Arc<dyn Listener>,
 }
 
 impl Context {
     /// For a server that holds no entries, whose coming and going is nothing to the engine.
+    pub(crate) fn without_listener(&self) -> Self {
+        Self { connect_timeout: self.connect_timeout, ..Self::unheard(self.clock, self.max_lag) }
+    }
+
     pub(crate) fn unheard(clock: Clock, max_lag: Duration) -> Self {
-        Self { clock, max_lag, listener: Arc::new(Deaf) }
+        Self { clock, max_lag, connect_timeout: PROBE_EVERY, listener: Arc::new(Deaf) }
     }
 }
 

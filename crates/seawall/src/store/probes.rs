@@ -10,7 +10,7 @@ use super::StoreError;
 
 pub const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// Enough for TLS and a handshake from far away, after a DNS resolver has timed out.
-const LONGEST_PROBE: Duration = Duration::from_secs(10);
+pub const LONGEST_PROBE: Duration = Duration::from_secs(10);
 
 /// A slow node needs a long attempt, and one that is back from an outage needs a new attempt soon.
 /// So one overdue attempt goes on beside the new ones. Keeping them all could use up the sockets.
@@ -26,11 +26,11 @@ impl<F> Default for Probes<F> {
 }
 
 impl<T, F: Future<Output = Result<T, StoreError>>> Probes<F> {
-    /// Runs `attempt` and the overdue one for up to [`PROBE_EVERY`]. `None` if neither has ended.
-    pub async fn run(&mut self, attempt: F) -> Option<Result<T, StoreError>> {
+    /// Runs `attempt` and the overdue one for up to `limit`. `None` if neither has ended.
+    pub async fn run(&mut self, attempt: F, limit: Duration) -> Option<Result<T, StoreError>> {
         let (mut attempt, began) = (Box::pin(attempt), Instant::now());
         let mut slow = self.slow.take().filter(|(_, since)| began - *since < LONGEST_PROBE);
-        let (mut overdue, mut failure) = (pin!(sleep(PROBE_EVERY)), None);
+        let (mut overdue, mut failure) = (pin!(sleep(limit)), None);
         loop {
             let earlier = async {
                 match &mut slow {

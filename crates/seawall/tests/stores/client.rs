@@ -60,7 +60,8 @@ impl Deref for Client {
 
 pub fn context() -> (Context, Arc<Recorder>) {
     let recorder = Arc::new(Recorder::default());
-    (Context { clock: Clock::real(), max_lag: MAX_LAG, listener: recorder.clone() }, recorder)
+    let (connect_timeout, listener) = (store::PROBE_EVERY, recorder.clone());
+    (Context { clock: Clock::real(), max_lag: MAX_LAG, connect_timeout, listener }, recorder)
 }
 
 /// A record with a stamp of its own, followed by `body`.

@@ -48,10 +48,11 @@ impl Cluster {
         shared: Arc<Shared>,
         context: Context,
     ) -> Result<Arc<Self>, StoreError> {
+        let connect_timeout = context.connect_timeout;
         let shards = Shards::new(shared.clone(), context).into();
         let (routes, view) = Default::default();
         let cluster = Arc::new(Self { routes, shared, seeds, shards, view });
-        let map = match cluster.first_map().await? {
+        let map = match cluster.first_map(connect_timeout).await? {
             Some(map) => map,
             // Until there is a real map, the first seed stands for the whole cluster.
             None => {
@@ -136,7 +137,7 @@ impl Cluster {
         }
         // With no link up, whichever seed or known node answers first will do.
         let first = select_ok(self.ask_everyone(&view.map)).map_ok(|(map, _)| map);
-        if let Some(Ok(map)) = probes.run(first.boxed()).await {
+        if let Some(Ok(map)) = probes.run(first.boxed(), PROBE_EVERY).await {
             self.adopt(map, &mut view);
         }
     }
@@ -162,10 +163,10 @@ impl Cluster {
     }
 
     /// The map of whichever seed answers first. Failing that, a mistake that any of them shows.
-    async fn first_map(&self) -> Result<Option<SlotMap>, StoreError> {
+    async fn first_map(&self, limit: Duration) -> Result<Option<SlotMap>, StoreError> {
         let questions = self.ask_everyone(&SlotMap::default());
         let (mut answers, mut outcome) = (FuturesUnordered::from_iter(questions), Ok(None));
-        let deadline = Instant::now() + PROBE_EVERY;
+        let deadline = Instant::now() + limit;
         while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
             match answer {
                 Ok(map) => return Ok(Some(map)),

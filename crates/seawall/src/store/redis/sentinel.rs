@@ -26,7 +26,7 @@ impl Sentinels {
         name: String,
         context: &Context,
     ) -> Result<Self, StoreError> {
-        let context = Context::unheard(context.clock, context.max_lag);
+        let context = context.without_listener();
         let open = |address| {
             let sentinel = Sentinel { address, login: login.clone(), name: name.clone() };
             Link::open(sentinel, 0, context.clone())
