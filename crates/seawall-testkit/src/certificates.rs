@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
+};
 use tempfile::TempDir;
 
-/// PEM files, valid for `localhost` and `127.0.0.1`. They are deleted on drop.
+/// PEM files, which are deleted on drop. The certificate does for a client too.
 pub struct Certificates {
     pub ca: PathBuf,
     pub cert: PathBuf,
@@ -15,18 +17,42 @@ pub struct Certificates {
 }
 
 impl Certificates {
+    /// Valid for `localhost` and `127.0.0.1`.
     pub fn generate() -> Self {
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "Seawall test authority");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self::for_names(&["localhost", "127.0.0.1"])
+    }
+
+    pub fn for_names(names: &[&str]) -> Self {
+        let authority = authority("Seawall test authority");
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-
         let key = KeyPair::generate().unwrap();
-        let mut server = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
-        server.distinguished_name.push(DnType::CommonName, "localhost");
-        let server = server.signed_by(&key, &authority).unwrap();
+        let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
+        let mut server = CertificateParams::new(names).unwrap();
+        server.distinguished_name.push(DnType::CommonName, "Seawall test server");
+        Self::save(authority.pem(), server.signed_by(&key, &authority).unwrap().pem(), &key)
+    }
 
+    /// As from `openssl req -x509 -subj /CN=localhost`: it is its own authority, and has no
+    /// alternative names.
+    pub fn self_signed() -> Self {
+        Self::sign_itself(authority("localhost"))
+    }
+
+    /// Like [`self_signed`](Self::self_signed), but it ended in 2020.
+    pub fn expired() -> Self {
+        let mut certificate = authority("localhost");
+        certificate.not_after = date_time_ymd(2020, 1, 1);
+        Self::sign_itself(certificate)
+    }
+
+    fn sign_itself(certificate: CertificateParams) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let pem = certificate.self_signed(&key).unwrap().pem();
+        Self::save(pem.clone(), pem, &key)
+    }
+
+    fn save(ca: String, cert: String, key: &KeyPair) -> Self {
         let directory = TempDir::new().unwrap();
         let save = |name: &str, pem: String| {
             let path = directory.path().join(name);
@@ -34,10 +60,17 @@ impl Certificates {
             path
         };
         Self {
-            ca: save("ca.pem", authority.pem()),
-            cert: save("cert.pem", server.pem()),
+            ca: save("ca.pem", ca),
+            cert: save("cert.pem", cert),
             key: save("key.pem", key.serialize_pem()),
             _directory: directory,
         }
     }
+}
+
+fn authority(common_name: &str) -> CertificateParams {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, common_name);
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority
 }

@@ -64,6 +64,14 @@ mod stats;
 pub mod store;
 mod sync;
 mod tags;
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod tls;
+#[cfg(any(feature = "redis", feature = "memcached"))]
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod url;
 mod wall;
 
 pub use crate::alerts::Event;

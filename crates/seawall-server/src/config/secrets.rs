@@ -17,8 +17,8 @@ pub(super) fn expand(text: &str, environment: Environment) -> Result<String, Str
     substitute(text, environment, |_| false)
 }
 
-/// As [`expand`], but a variable among the credentials or parameters is escaped, so any password
-/// works there.
+/// As [`expand`], but a variable in the credentials or in an option is escaped, so that any password
+/// works there. Credentials that are written out get the escapes that they lack.
 pub(crate) fn expand_url(text: &str, environment: Environment) -> Result<String, String> {
     let written = credentials(text)?.unwrap_or_default();
     let is_data =
@@ -34,7 +34,7 @@ pub(crate) fn expand_url(text: &str, environment: Environment) -> Result<String,
 fn substitute(
     text: &str,
     environment: Environment,
-    escaped_at: impl Fn(usize) -> bool,
+    needs_escape_at: impl Fn(usize) -> bool,
 ) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
@@ -58,59 +58,17 @@ fn substitute(
             format!("the environment variable {name} is not set; set it before starting Seawall")
         })?;
         let at = text.len() - after.len() - "${".len();
-        expanded.push_str(&if escaped_at(at) { escape(&value) } else { value });
+        expanded.push_str(&if needs_escape_at(at) { escape(&value) } else { value });
         rest = tail;
     }
     Ok(expanded + rest)
 }
 
-/// Where `user:password` stands in a URL, even if the password holds `@`, `/` or `#` unescaped.
 fn credentials(url: &str) -> Result<Option<Range<usize>>, String> {
-    let Some((scheme, mut rest)) = url.split_once("://").filter(|_| !url.starts_with("sqlite"))
-    else {
+    if url.starts_with("sqlite") {
         return Ok(None);
-    };
-    let (start, is_web) = (scheme.len() + "://".len(), scheme.starts_with("http"));
-    // An `@` is at home in a parameter's value, as in `/shop?user=me@example`.
-    for (at, _) in rest.match_indices('?') {
-        if begins_parameters(rest.split_at(at), is_web)? {
-            rest = &rest[..at];
-            break;
-        }
     }
-    // And in the path of a web address.
-    let end = rest.find('/').filter(|_| is_web).unwrap_or(rest.len());
-    Ok(rest[..end].rfind('@').map(|at| start..start + at))
-}
-
-/// Whether the `?` that begins `after` ends an address, and is not part of a password.
-fn begins_parameters((before, after): (&str, &str), is_web: bool) -> Result<bool, String> {
-    let host = before.rsplit('@').next().and_then(|it| it.split('/').next()).unwrap_or_default();
-    let is_host = host.ends_with(']')
-        || host.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
-    let (parameter, tail) = after.split_once('@').unwrap_or((after, ""));
-    let has_value = parameter.contains('=');
-    if before.contains('/') {
-        return Ok(has_value && (is_host || !after[1..].contains('?')));
-    }
-    if !is_host || tail.is_empty() {
-        return Ok(is_host && has_value);
-    }
-    // As in `app:2024?x=1@cache/0`.
-    let has_password = before.contains(':') && !before.starts_with('[');
-    let has_later_address = tail.split('@').any(|address| {
-        address.split_once('/').is_some_and(|(host, _)| !host.contains(['&', '=', '?']))
-    });
-    if has_value && !(has_password && has_later_address) {
-        return Ok(true);
-    }
-    // Here parameters are as likely, and a wrong guess would give secrets to another host.
-    if is_web || before.contains("${") || (has_value && parameter.contains('&')) {
-        return Err("its `?` could be part of a password, or begin the parameters; \
-            write `?` as %3F in a password, and `@` as %40 in a parameter"
-            .into());
-    }
-    Ok(false)
+    seawall::url::credentials(url).map_err(|mistake| format!("it {mistake}"))
 }
 
 /// Hides the credentials of any URL that a message quotes.

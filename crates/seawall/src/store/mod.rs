@@ -202,26 +202,27 @@ impl Listener for Deaf {
 /// Opens the store at `url`. One that is down is connected to later; only
 /// [`StoreError::Misconfigured`] is returned. No error repeats a password.
 pub async fn connect(url: &str, context: Context) -> Result<Arc<dyn Store>, StoreError> {
-    let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
-    let scheme = scheme.to_ascii_lowercase();
-    let (family, layout) = scheme.split_once('+').unwrap_or((&scheme, ""));
-    match (family, layout) {
-        #[cfg(feature = "redis")]
-        ("redis" | "rediss", "" | "cluster" | "sentinel") => {
-            redis::connect(layout, family == "rediss", rest, context).await
-        }
+    let url = url.trim();
+    let scheme = url.split_once("://").unwrap_or_default().0.to_ascii_lowercase();
+    #[cfg(feature = "redis")]
+    if let Some(scheme) = redis::Scheme::named(&scheme) {
+        return redis::connect(scheme, url, context).await;
+    }
+    match scheme.as_str() {
         #[cfg(not(feature = "redis"))]
-        ("redis" | "rediss", _) => Err(needs_feature("redis")),
+        name if ["redis", "valkey", "unix"].iter().any(|start| name.starts_with(start)) => {
+            Err(needs_feature("redis"))
+        }
         #[cfg(feature = "memcached")]
-        ("memcached", "") => memcached::connect(rest, context).await,
+        "memcached" => memcached::connect(url, context).await,
         #[cfg(not(feature = "memcached"))]
-        ("memcached", "") => Err(needs_feature("memcached")),
+        "memcached" => Err(needs_feature("memcached")),
         _ => {
             // Unused in a build with no network store.
-            let _ = (rest, context);
+            let _ = context;
             Err(StoreError::Misconfigured(
                 "the store's URL must begin with redis://, redis+cluster://, redis+sentinel:// \
-                 (for TLS, rediss in place of redis) or memcached://"
+                 (for TLS, rediss in place of redis), valkey://, unix:// or memcached://"
                     .into(),
             ))
         }

@@ -15,8 +15,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::node::{Condition, Connection, Node};
 use super::link::Link;
-use super::net::{Url, first_attempts};
+use super::net::{addresses, first_attempts, url_mistake};
 use super::{Call, Context, Read, Record, Store, StoreError, StoreStatus, Version, Write, Written};
+use crate::url::Url;
 
 const PORT: u16 = 11211;
 const MAX_KEY_LEN: usize = 250;
@@ -30,17 +31,16 @@ struct MemcachedStore {
     nodes: Vec<(u64, Link<Node>)>,
 }
 
-/// `text` is what follows `://`.
-pub(super) async fn connect(text: &str, context: Context) -> Result<Arc<dyn Store>, StoreError> {
-    let url = Url::parse(text, PORT)?;
+pub(super) async fn connect(url: &str, context: Context) -> Result<Arc<dyn Store>, StoreError> {
+    let url = Url::parse(url).map_err(url_mistake)?;
     if url.user.is_some() || url.password.is_some() {
-        return Err(Url::mistake("has a password, but Seawall can't log in to Memcached"));
+        return Err(url_mistake("has a password, but Seawall can't log in to Memcached"));
     }
     if !url.path.is_empty() || !url.options.is_empty() {
-        return Err(Url::mistake("takes only servers; write memcached://HOST:PORT,HOST:PORT"));
+        return Err(url_mistake("takes only servers; write memcached://HOST:PORT,HOST:PORT"));
     }
     let (mut nodes, mut attempts) = (Vec::new(), Vec::new());
-    for (number, address) in url.addresses.into_iter().enumerate() {
+    for (number, address) in addresses(&url, PORT)?.into_iter().enumerate() {
         let name = xxh3_64(address.to_string().as_bytes());
         let (link, attempt) = Link::open(Node(address), number, context.clone());
         nodes.push((name, link));

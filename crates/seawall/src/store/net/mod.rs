@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 pub use self::pipeline::{Pipeline, Wire};
 pub use self::socket::{Address, Socket};
-pub use self::url::Url;
+pub use self::url::{addresses, url_mistake};
 use super::StoreError;
 
 /// How a link's first attempt to connect went.
@@ -29,7 +29,7 @@ pub async fn first_attempts(
 }
 
 /// Whether a server's `version`, such as `1.6.9` or `1.4.25 Ubuntu`, comes before `needed`.
-/// One in any other form doesn't: the server is of another make.
+/// A version in any other form is from another make of server, and doesn't count as older.
 pub fn is_older(version: &str, needed: &str) -> bool {
     let parse = |text: &str| {
         let mut numbers = text.split(['.', ' ', '-', '_']).map(|it| it.parse::<u32>().ok());

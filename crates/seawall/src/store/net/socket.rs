@@ -10,28 +10,38 @@ use tokio::net::TcpStream;
 
 use crate::store::StoreError;
 
-/// The least room that a read is given, and how much is set aside when there is less.
-const LEAST_READ: usize = 4 << 10;
+/// When `input` has less room than this, it gets `READ_SIZE` more.
+const LEAST_ROOM: usize = 4 << 10;
 const READ_SIZE: usize = 32 << 10;
-/// A buffer that a large value has grown past this is freed.
-const KEPT: usize = 256 << 10;
+/// A buffer that a large value has grown past this is freed once it is empty.
+const MAX_IDLE_BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// A name or an IP address, without brackets.
+    /// A name, an IP address without brackets, or the path of a Unix socket.
     pub host: String,
+    /// 0 for a Unix socket.
     pub port: u16,
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+        match self {
+            Self { host: path, port: 0 } => f.write_str(path),
+            Self { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self { host, port } => write!(f, "{host}:{port}"),
+        }
     }
 }
 
 impl Address {
-    /// Looks the name up each time, since hosted stores fail over by changing it.
+    #[cfg(feature = "redis")]
+    pub fn of_socket(path: String) -> Self {
+        Self { host: path, port: 0 }
+    }
+
+    /// Connects over TCP. It looks the name up each time, since hosted stores fail over by
+    /// pointing it at another server.
     pub async fn connect(&self) -> Result<TcpStream, StoreError> {
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await;
         let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
@@ -49,12 +59,11 @@ pub struct Socket {
     pub input: BytesMut,
     /// What is to be sent. It may only be added to.
     pub output: Vec<u8>,
-    /// Says what an error in reading means.
-    pub explain: fn(&Address, io::Error) -> StoreError,
+    pub explain_read_error: fn(&Address, io::Error) -> StoreError,
     stream: Box<dyn Stream>,
     /// How much of `output` has gone.
     sent: usize,
-    /// Whether the memory behind `input` is more than [`KEPT`].
+    /// Whether the memory behind `input` is more than [`MAX_IDLE_BUFFER`].
     has_grown: bool,
     /// Bytes so far, in both directions.
     traffic: usize,
@@ -65,16 +74,23 @@ impl Socket {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         address: Address,
     ) -> Self {
-        let (input, output, stream) = (BytesMut::new(), Vec::new(), Box::new(stream));
-        let explain = Address::unreachable;
-        Self { address, input, output, explain, stream, sent: 0, has_grown: false, traffic: 0 }
+        Self {
+            address,
+            input: BytesMut::new(),
+            output: Vec::new(),
+            explain_read_error: Address::unreachable,
+            stream: Box::new(stream),
+            sent: 0,
+            has_grown: false,
+            traffic: 0,
+        }
     }
 
     /// Is ready when all of `output` has gone.
     pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StoreError>> {
         let failed = |error| self.address.unreachable(error);
         if self.sent > self.output.len() / 2 {
-            // Moving fewer bytes than have gone keeps the total work linear.
+            // Waiting until half has gone means that fewer bytes are moved than are sent.
             self.output.drain(..std::mem::take(&mut self.sent));
         }
         while self.sent < self.output.len() {
@@ -85,7 +101,7 @@ impl Socket {
         }
         self.sent = 0;
         self.output.clear();
-        self.output.shrink_to(KEPT);
+        self.output.shrink_to(MAX_IDLE_BUFFER);
         Pin::new(&mut self.stream).poll_flush(cx).map_err(failed)
     }
 
@@ -94,21 +110,21 @@ impl Socket {
         if self.has_grown && self.input.is_empty() {
             (self.input, self.has_grown) = (BytesMut::new(), false);
         }
-        if self.input.capacity() - self.input.len() < LEAST_READ {
+        if self.input.capacity() - self.input.len() < LEAST_ROOM {
             self.input.reserve(READ_SIZE);
         }
-        self.has_grown |= self.input.capacity() > KEPT;
+        self.has_grown |= self.input.capacity() > MAX_IDLE_BUFFER;
         Poll::Ready(match ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx)) {
             Ok(0) => Err(self.address.unreachable("the connection was closed")),
             Ok(len) => {
                 self.traffic = self.traffic.wrapping_add(len);
                 Ok(())
             }
-            Err(error) => Err((self.explain)(&self.address, error)),
+            Err(error) => Err((self.explain_read_error)(&self.address, error)),
         })
     }
 
-    /// The bytes since the reading `last`, which is moved up to the present.
+    /// How many bytes have passed since an earlier call wrote its count to `last`.
     pub fn traffic_since(&self, last: &mut usize) -> usize {
         self.traffic.wrapping_sub(std::mem::replace(last, self.traffic))
     }

@@ -22,6 +22,7 @@ use self::cluster::Cluster;
 use self::commands::{Failure, Path, Target};
 use self::node::{Locator, Node, Shared};
 use self::sentinel::Sentinels;
+pub use self::settings::Scheme;
 use self::settings::{Layout, Mode, Settings};
 use super::link::Link;
 use super::net::first_attempts;
@@ -38,19 +39,17 @@ enum Nodes {
     Cluster(Arc<Cluster>),
 }
 
-/// `layout` is what follows `+` in the scheme, and `text` what follows `://`.
 pub async fn connect(
-    layout: &str,
-    tls: bool,
-    text: &str,
+    scheme: Scheme,
+    url: &str,
     context: Context,
 ) -> Result<Arc<dyn Store>, StoreError> {
-    let (mode, kind) = match layout {
-        "cluster" => (Mode::Cluster, "Redis Cluster"),
-        "sentinel" => (Mode::Sentinel, "Redis Sentinel"),
-        _ => (Mode::Standalone, "Redis"),
+    let kind = match scheme.mode() {
+        Mode::Cluster => "Redis Cluster",
+        Mode::Sentinel => "Redis Sentinel",
+        Mode::Standalone => "Redis",
     };
-    let Settings { login, layout } = Settings::parse(mode, tls, text).await?;
+    let Settings { login, layout } = Settings::parse(scheme, url).await?;
     let shared = Arc::new(Shared { login, tracking: true.into() });
     let one = async |locator| {
         let node = Node { shared: shared.clone(), locator };

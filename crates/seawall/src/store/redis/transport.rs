@@ -1,4 +1,6 @@
-//! TCP, with or without TLS.
+//! The way to a Redis server: TCP, TLS or a Unix socket.
+
+use std::path::PathBuf;
 
 use crate::store::StoreError;
 use crate::store::net::{Address, Socket};
@@ -6,129 +8,127 @@ use crate::store::net::{Address, Socket};
 #[derive(Clone)]
 pub enum Transport {
     Plain,
+    #[cfg(unix)]
+    Unix,
     #[cfg(feature = "tls")]
     Tls(tokio_rustls::TlsConnector),
 }
 
+/// The PEM files that a URL names.
+#[derive(Default, PartialEq)]
+pub struct TlsFiles {
+    pub authority: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
 impl Transport {
-    pub async fn new(tls: bool) -> Result<Self, StoreError> {
-        match tls {
-            false => Ok(Self::Plain),
-            #[cfg(feature = "tls")]
-            true => tls::connector().await.map(Self::Tls),
-            #[cfg(not(feature = "tls"))]
-            true => Err(crate::store::needs_feature("tls")),
-        }
+    pub fn unix() -> Result<Self, StoreError> {
+        #[cfg(unix)]
+        return Ok(Self::Unix);
+        #[cfg(not(unix))]
+        Err(crate::store::net::url_mistake("names a Unix socket, which this system lacks"))
+    }
+
+    /// `listed` are the servers in the URL.
+    #[cfg(feature = "tls")]
+    pub async fn tls(files: TlsFiles, listed: Vec<Address>) -> Result<Self, StoreError> {
+        let connector = tokio::task::spawn_blocking(move || tls::connector(files, listed)).await;
+        let connector = connector.unwrap_or_else(|error| Err(error.to_string()));
+        connector.map(Self::Tls).map_err(|problem| StoreError::Misconfigured(problem.into()))
+    }
+
+    #[cfg(not(feature = "tls"))]
+    pub async fn tls(_: TlsFiles, _: Vec<Address>) -> Result<Self, StoreError> {
+        Err(crate::store::needs_feature("tls"))
     }
 
     pub async fn open(&self, to: &Address) -> Result<Socket, StoreError> {
-        let stream = to.connect().await?;
-        Ok(match self {
-            Self::Plain => Socket::new(stream, to.clone()),
-            #[cfg(feature = "tls")]
-            Self::Tls(connector) => {
-                let stream = tls::secure(connector, to, stream).await?;
-                let mut socket = Socket::new(stream, to.clone());
-                socket.explain = tls::explain;
-                socket
+        match self {
+            Self::Plain => Ok(Socket::new(to.connect().await?, to.clone())),
+            #[cfg(unix)]
+            Self::Unix => {
+                let stream = tokio::net::UnixStream::connect(&to.host).await;
+                Ok(Socket::new(stream.map_err(|error| to.unreachable(error))?, to.clone()))
             }
-        })
+            #[cfg(feature = "tls")]
+            Self::Tls(connector) => tls::open(connector, to).await,
+        }
     }
 }
 
 #[cfg(feature = "tls")]
 mod tls {
-    use std::path::Path;
+    use std::io;
     use std::sync::Arc;
-    use std::{env, fs, io};
 
     use rustls::pki_types::ServerName;
-    use rustls::{AlertDescription, ClientConfig, RootCertStore};
-    use tokio::net::TcpStream;
+    use rustls::{AlertDescription as Alert, Error};
     use tokio_rustls::TlsConnector;
-    use tokio_rustls::client::TlsStream;
 
-    use super::{Address, StoreError};
+    use super::{Address, Socket, StoreError, TlsFiles};
+    use crate::tls::{self, Check, ClientCertificate, Verifier};
 
-    /// Names its own provider, since the process-wide one is the application's to choose.
-    pub async fn connector() -> Result<TlsConnector, StoreError> {
-        let roots = tokio::task::spawn_blocking(roots).await;
-        let roots = roots.map_err(|error| StoreError::Unreachable(error.to_string().into()))??;
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .expect("ring has the default versions")
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Ok(Arc::new(config).into())
+    /// Reads files, and so blocks.
+    pub fn connector(files: TlsFiles, listed: Vec<Address>) -> Result<TlsConnector, String> {
+        let client = match (files.cert, files.key) {
+            (Some(cert), Some(key)) => Some(ClientCertificate { cert, key }),
+            (Some(both), None) => Some(ClientCertificate { cert: both.clone(), key: both }),
+            (None, Some(_)) => return Err("the store's URL has tls_key; add tls_cert".into()),
+            (None, None) => None,
+        };
+        let authorities = match &files.authority {
+            Some(path) => tls::read_certificates(path)?,
+            None => tls::system_authorities()?,
+        };
+        // A cluster or a sentinel may announce IP addresses, under a certificate for the URL's name.
+        let aliases = listed.into_iter().filter_map(|it| ServerName::try_from(it.host).ok());
+        let verifier =
+            Verifier::new(Check::AuthorityAndName, authorities).with_aliases(aliases.collect());
+        Ok(Arc::new(tls::client_config(verifier, client.as_ref())?).into())
     }
 
-    fn roots() -> Result<RootCertStore, StoreError> {
-        let found = rustls_native_certs::load_native_certs();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        let mut faults: Vec<_> = found.errors.iter().map(ToString::to_string).collect();
-        if let Some(file) = env::var_os("SSL_CERT_FILE") {
-            let file = Path::new(&file);
-            let mut note = |fault| faults.push(format!("SSL_CERT_FILE is {file:?}, which {fault}"));
-            // The loader skips what it doesn't take for PEM, and says nothing.
-            match fs::read(file) {
-                Ok(bytes) if bytes.starts_with("\u{feff}-".as_bytes()) => {
-                    note("begins with a byte order mark; save it without one");
-                }
-                Ok(_) if roots.is_empty() => note("holds no certificate in PEM form"),
-                Ok(_) => {}
-                Err(_) => note("can't be read"),
-            }
-        }
-        let faults = faults.join("; ");
-        if roots.is_empty() {
-            let remedy = "install ca-certificates, or set SSL_CERT_FILE to a PEM file";
-            let why = if faults.is_empty() { remedy } else { &faults };
-            let message = format!("found no root certificates for TLS; {why}");
-            return Err(StoreError::Misconfigured(message.into()));
-        }
-        if !faults.is_empty() {
-            tracing::warn!("some root certificates for TLS weren't loaded: {faults}");
-        }
-        Ok(roots)
-    }
-
-    pub async fn secure(
-        connector: &TlsConnector,
-        to: &Address,
-        stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>, StoreError> {
+    pub async fn open(connector: &TlsConnector, to: &Address) -> Result<Socket, StoreError> {
         let name =
             ServerName::try_from(to.host.clone()).map_err(|error| to.misconfigured(error))?;
-        connector.connect(name, stream).await.map_err(|error| match cause_of(&error) {
-            Some(rustls::Error::InvalidCertificate(_)) => to.misconfigured(format_args!(
-                "{error}; check the host name, and name a private authority in SSL_CERT_FILE"
+        let stream = connector.connect(name, to.connect().await?).await;
+        let stream = stream.map_err(|error| match tls::cause(&error) {
+            Some(Error::InvalidCertificate(_)) => to.misconfigured(format_args!(
+                "{error}; check the host name, and name a private authority in the URL's tls_ca \
+                 or in SSL_CERT_FILE"
             )),
-            Some(rustls::Error::InvalidMessage(_)) => {
-                to.misconfigured("it doesn't speak TLS; check the port, or use redis://")
+            Some(Error::InvalidMessage(_)) => {
+                to.misconfigured("it doesn't speak TLS; check the port, or turn TLS on there")
             }
-            _ => explain(to, error),
-        })
+            _ => explain_alert(to, error),
+        })?;
+        let mut socket = Socket::new(stream, to.clone());
+        // Under TLS 1.3, a server's objection to the client comes only with the first read.
+        socket.explain_read_error = explain_alert;
+        Ok(socket)
     }
 
-    /// Under TLS 1.3, a server's objection to us comes only with the first read.
-    pub fn explain(to: &Address, error: io::Error) -> StoreError {
-        let remedy = "which Seawall doesn't send; set tls-auth-clients no";
-        match cause_of(&error) {
-            Some(rustls::Error::AlertReceived(AlertDescription::CertificateRequired)) => {
-                to.misconfigured(format_args!("it wants a client certificate, {remedy}"))
+    fn explain_alert(to: &Address, error: io::Error) -> StoreError {
+        let remedy = "add ?tls_cert=FILE&tls_key=FILE to the store's URL";
+        let Some(Error::AlertReceived(alert)) = tls::cause(&error) else {
+            return to.unreachable(error);
+        };
+        match alert {
+            Alert::CertificateRequired => {
+                to.misconfigured(format_args!("it wants a client certificate; {remedy}"))
             }
-            // TLS 1.2 has only this alert, which has other causes too.
-            Some(rustls::Error::AlertReceived(AlertDescription::HandshakeFailure)) => {
-                to.unreachable(format_args!("{error}; it may want a client certificate, {remedy}"))
-            }
+            Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::UnsupportedCertificate
+            | Alert::DecryptError => to.misconfigured(format_args!(
+                "it rejects the client certificate ({error}); name one that it trusts in tls_cert"
+            )),
+            // TLS 1.2 has only this alert for a missing certificate, and it has other causes too.
+            Alert::HandshakeFailure => to.unreachable(format_args!(
+                "{error}; it may want a client certificate, so {remedy}"
+            )),
             _ => to.unreachable(error),
         }
-    }
-
-    fn cause_of(error: &io::Error) -> Option<&rustls::Error> {
-        error.get_ref()?.downcast_ref()
     }
 }
