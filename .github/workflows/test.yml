@@ -8,7 +8,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    # Debian packages every server that the tests need.
+    # Debian packages every server that the tests need, except MySQL.
     container: rust:1-bookworm
     timeout-minutes: 30
     steps:
@@ -17,4 +17,6 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 22
+      # scripts/test installs MySQL with it.
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

@@ -152,7 +152,7 @@ async fn check_fails_if_a_redlock_server_is_down_or_no_lock_can_be_had() {
     assert_has(&check().await.unwrap_err(), &["shop.toml:2: redlock", "2 of its 3 servers"]);
 }
 
-on!([sqlite, postgres, mariadb] {
+on!([sqlite, postgres, mariadb, mysql] {
     init_writes_a_config_that_serves_as_it_is,
     init_gives_keys_that_find_each_row_as_it_is_spelled,
 });
@@ -180,7 +180,7 @@ async fn init_gives_keys_that_find_each_row_as_it_is_spelled(database: Database)
     assert_has(&served.get("sizes:19.90").await, &["19.9"]);
     // The test kit's PostgreSQL has the C locale.
     let name = match database {
-        Database::MariaDb(_) => "{name:lower}",
+        Database::MySql(_) => "{name:lower}",
         _ => "{name:ascii_lower}",
     };
     assert_has(&text, &[name, "{size:decimal}"]);
@@ -234,7 +234,7 @@ async fn init_writes_a_config_that_serves_as_it_is(database: Database) {
         CREATE TABLE "v1.tags" (name varchar(9) PRIMARY KEY); INSERT INTO "v1.tags" VALUES ('new');
         CREATE TABLE logs (line text); CREATE VIEW recent AS SELECT * FROM logs"#;
     database
-        .run(&if matches!(database, Database::MariaDb(_)) {
+        .run(&if matches!(database, Database::MySql(_)) {
             tables.replace('"', "`")
         } else {
             tables.to_owned()

@@ -4,7 +4,7 @@ use seawall_testkit::eventually;
 
 use crate::support::{Database, ITEMS, assert_has, config, item, on, refusal, serve};
 
-on!([sqlite, postgres, pgbouncer, mariadb] {
+on!([sqlite, postgres, pgbouncer, mariadb, mysql] {
     misses_share_a_query_and_rows_land_under_their_own_keys,
     a_key_gives_the_same_answer_batched_or_alone,
     queries_bind_their_keys_and_cannot_write,
@@ -14,7 +14,7 @@ on!([sqlite, postgres, pgbouncer, mariadb] {
 mod without_a_pooler {
     use super::*;
 
-    on!([sqlite, postgres, mariadb] {
+    on!([sqlite, postgres, mariadb, mysql] {
         composite_keys_views_and_many_rows_are_served,
         each_mistake_stops_start_up_with_its_line_and_remedy,
         bad_keys_and_a_broken_route_leave_the_breaker_closed,
@@ -35,7 +35,7 @@ mod narrowing_a_view {
 mod on_a_server {
     use super::*;
 
-    on!([postgres, mariadb] {
+    on!([postgres, mariadb, mysql] {
         a_number_of_any_length_finds_its_row,
         granted_columns_are_enough_with_a_schema_and_an_order,
     });
@@ -258,7 +258,7 @@ async fn bad_keys_and_a_broken_route_leave_the_breaker_closed(database: Database
             database.run("CREATE VIRTUAL TABLE notes USING fts5(body)").await;
             ("SELECT count(*) AS n FROM notes WHERE notes MATCH {q}", "a:b")
         }
-        Database::MariaDb(_) => ("SELECT count(*) AS n FROM items WHERE name REGEXP {q}", "("),
+        Database::MySql(_) => ("SELECT count(*) AS n FROM items WHERE name REGEXP {q}", "("),
         _ => ("SELECT to_tsquery({q}) AS n", "a b"),
     };
     let search = format!("key = 'search:{{q:rest}}'\nquery = '{query}'");
@@ -318,17 +318,17 @@ async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Databas
                 )
                 .await;
         }
-        Database::MariaDb(mariadb) => {
+        Database::MySql(server) => {
             // The test's own earlier connections may linger, and Seawall's may not be idle yet.
             let others = "SELECT CASE command WHEN 'Sleep' THEN concat('KILL ', id, ';') END
                 FROM information_schema.processlist WHERE user = 'app' AND id <> connection_id()";
             let mut kills = Vec::new();
             eventually("only Seawall's idle connection is left", async || {
-                kills = mariadb.run(others).await;
+                kills = server.run(others).await;
                 matches!(&kills[..], [kill] if !kill.is_empty())
             })
             .await;
-            mariadb.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {}", kills[0])).await;
+            server.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {}", kills[0])).await;
         }
     }
     for id in 0..8 {
@@ -403,7 +403,7 @@ async fn a_number_of_any_length_finds_its_row(database: Database) {
 
 async fn granted_columns_are_enough_with_a_schema_and_an_order(database: Database) {
     let (schema, user, password) = match database {
-        Database::MariaDb(_) => ("shop", "app:sesame", "IDENTIFIED BY"),
+        Database::MySql(_) => ("shop", "app:sesame", "IDENTIFIED BY"),
         _ => ("public", "postgres:sesame", "PASSWORD"),
     };
     database

@@ -2,7 +2,7 @@
 
 use crate::support::{Database, ITEMS, assert_has, config, item, on, refusal, serve};
 
-on!([sqlite, postgres, mariadb] {
+on!([sqlite, postgres, mariadb, mysql] {
     a_filter_knows_every_row_or_is_refused,
     a_filter_knows_every_decimal,
     a_warm_query_loads_its_keys_once,
@@ -12,7 +12,7 @@ async fn a_filter_knows_every_row_or_is_refused(database: Database) {
     let (exact, caseless) = (database.exact_text(), database.caseless_text().await);
     let padded = match database {
         Database::Sqlite(_) => "text COLLATE RTRIM",
-        Database::MariaDb(_) => "varchar(9) COLLATE utf8mb4_bin",
+        Database::MySql(_) => "varchar(9) COLLATE utf8mb4_bin",
         _ => "char(9)",
     };
     database.add_items().await;

@@ -1,22 +1,32 @@
-use seawall_testkit::{Certificates, MariaDb, eventually};
+use seawall_testkit::{Certificates, Flavor, MySql, eventually};
 
-use crate::support::{ITEMS, assert_has, config, item, refusal, serve};
+use crate::support::{ITEMS, assert_has, config, item, on_both_flavors, refusal, serve};
+
+on_both_flavors! {
+    every_type_reaches_json_exactly,
+    keys_of_any_column_type_match_and_a_bad_one_is_only_absent,
+    a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only,
+    a_restart_costs_no_error_and_no_old_snapshot_is_read,
+    tls_is_used_and_checked_as_the_url_says,
+    lower_is_refused_where_a_capital_i_is_another_letter,
+    a_query_gets_an_int_as_a_number_and_concat_makes_it_text,
+}
 
 const SOME_ITEMS: &str = "CREATE TABLE items AS
     WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 50)
     SELECT id, concat('item ', id) AS name FROM n";
 
 /// MySQL has no type for UUIDs, and takes a zero date only if it is told to.
-fn portable(sql: &str) -> String {
-    let uuid = if MariaDb::is_mysql() { "u char(36) COLLATE utf8mb4_0900_bin" } else { "u uuid" };
+fn portable(flavor: Flavor, sql: &str) -> String {
+    let uuid =
+        if flavor == Flavor::MySql { "u char(36) COLLATE utf8mb4_0900_bin" } else { "u uuid" };
     format!("SET sql_mode = ''; {}", sql.replace("u uuid", uuid))
 }
 
-#[tokio::test]
-async fn every_type_reaches_json_exactly() {
-    let mariadb = MariaDb::start().await;
-    mariadb
-        .run(&portable(
+async fn every_type_reaches_json_exactly(flavor: Flavor) {
+    let server = MySql::start(flavor).await;
+    server
+        .run(&portable(flavor,
             r#"CREATE TABLE t (id int, big bigint unsigned, exact decimal(30, 2), z decimal(6, 2) zerofill, f float, d double, yes bool,
                    bits bit(10), t text, l varchar(9) CHARSET latin1, b blob, zero date, at datetime(6), span time(2), y year,
                    j json, nj longtext COLLATE utf8mb4_bin, e enum('glad'), s set('a', 'b'), u uuid, n int);
@@ -29,7 +39,7 @@ async fn every_type_reaches_json_exactly() {
         "key = 't:{id:int}'\ntable = 't'",
         "key = 'q:{id:int}'\nquery = 'SELECT * FROM t WHERE id = {id}'",
     ];
-    let served = serve(&mariadb.url(), &routes).await;
+    let served = serve(&server.url(), &routes).await;
     let expected = concat!(
         r#"{"id":1,"big":18446744073709551615,"exact":12345678901234567890.10,"z":0.50,"f":1.2345678,"d":0.30000000000000004,"#,
         r#""yes":1,"bits":513,"t":"a\"\\\n😀","l":"é","b":"\\x00ff","zero":"0000-00-00","at":"2024-02-29T10:00:00.25","#,
@@ -43,11 +53,10 @@ async fn every_type_reaches_json_exactly() {
     }
 }
 
-#[tokio::test]
-async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
-    let mariadb = MariaDb::start().await;
-    mariadb
-        .run(&portable(
+async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent(flavor: Flavor) {
+    let server = MySql::start(flavor).await;
+    server
+        .run(&portable(flavor,
             "CREATE TABLE t (n int, big bigint unsigned, l varchar(9) CHARSET latin1, day date, u uuid, v varbinary(9), d decimal(5, 2), e enum('glad'));
              INSERT INTO t VALUES (1, 18446744073709551615, '?', '2024-02-29', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'é', 0, 'glad')",
         ))
@@ -60,8 +69,7 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
     routes[3] += "\nfilter = true";
     routes[4] += "\nfilter = true";
     routes.push("key = 'q:{l}'\nquery = 'SELECT n FROM t WHERE l = {l} # {not} this'".into());
-    let served =
-        serve(&mariadb.url(), &routes.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    let served = serve(&server.url(), &routes.iter().map(String::as_str).collect::<Vec<_>>()).await;
 
     let absent = ["big:-1", "l:😀", "l:a", "day:x", "v:É", "d:abc", "e:1", "q:😀"];
     let found = [
@@ -87,11 +95,10 @@ async fn keys_of_any_column_type_match_and_a_bad_one_is_only_absent() {
     }
 }
 
-#[tokio::test]
-async fn a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only() {
-    let mariadb = MariaDb::start().await;
-    mariadb.run(SOME_ITEMS).await;
-    mariadb
+async fn a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only(flavor: Flavor) {
+    let server = MySql::start(flavor).await;
+    server.run(SOME_ITEMS).await;
+    server
         .run("CREATE FUNCTION wipe(n int) RETURNS int BEGIN DELETE FROM items; RETURN n; END")
         .await;
     let routes = [
@@ -99,9 +106,9 @@ async fn a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only() {
         "key = 'slow:{n:int}'\nquery = 'SELECT benchmark({n}, md5(rand())) AS slow'\ntimeout = '2s'",
         "key = 'set:{n:int}'\nquery = 'SELECT @n IS NULL AS clean, @n := {n} AS n'",
     ];
-    let served = serve(&mariadb.url(), &routes).await;
+    let served = serve(&server.url(), &routes).await;
     let running = async || {
-        mariadb
+        server
             .run("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT bench%'")
             .await
             .len()
@@ -114,41 +121,39 @@ async fn a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only() {
 
     assert_eq!(served.get("set:1").await, r#"{"clean":1,"n":1}"#);
     assert_eq!(served.get("set:2").await, r#"{"clean":1,"n":2}"#);
-    let wipe = config(&mariadb.url(), &["key = 'wipe:{n:int}'\nquery = 'SELECT wipe({n})'"]);
+    let wipe = config(&server.url(), &["key = 'wipe:{n:int}'\nquery = 'SELECT wipe({n})'"]);
     assert_has(&refusal(&wipe).await, &["READ ONLY"]);
-    assert_eq!(mariadb.run("SELECT count(*) FROM items").await, ["50"]);
+    assert_eq!(server.run("SELECT count(*) FROM items").await, ["50"]);
 }
 
-#[tokio::test]
-async fn a_restart_costs_no_error_and_no_old_snapshot_is_read() {
-    let mut mariadb = MariaDb::start().await;
-    mariadb.run(SOME_ITEMS).await;
-    let served = serve(&mariadb.url(), &[ITEMS]).await;
-    mariadb.restart().await;
-    mariadb.run("SET GLOBAL autocommit = 0").await;
+async fn a_restart_costs_no_error_and_no_old_snapshot_is_read(flavor: Flavor) {
+    let mut server = MySql::start(flavor).await;
+    server.run(SOME_ITEMS).await;
+    let served = serve(&server.url(), &[ITEMS]).await;
+    server.restart().await;
+    server.run("SET GLOBAL autocommit = 0").await;
     assert_eq!(served.get("item:1").await, item(1));
-    mariadb.run("INSERT INTO items VALUES (51, 'item 51'); COMMIT").await;
+    server.run("INSERT INTO items VALUES (51, 'item 51'); COMMIT").await;
     assert_eq!(served.get("item:51").await, item(51));
 
     let message =
-        refusal(&config(&format!("{}?sslmode=verify-full", mariadb.url()), &[ITEMS])).await;
+        refusal(&config(&format!("{}?sslmode=verify-full", server.url()), &[ITEMS])).await;
     assert_has(&message, &["origin.db.url", "does not support TLS"]);
-    mariadb.stop().await;
-    serve(&mariadb.url(), &[ITEMS]).await.failure("item:1").await;
+    server.stop().await;
+    serve(&server.url(), &[ITEMS]).await.failure("item:1").await;
 }
 
-#[tokio::test]
-async fn tls_is_used_and_checked_as_the_url_says() {
+async fn tls_is_used_and_checked_as_the_url_says(flavor: Flavor) {
     let (certificates, stranger) = (Certificates::generate(), Certificates::generate());
-    let mariadb = MariaDb::with_tls(&certificates).await;
-    let schema = if MariaDb::is_mysql() { "performance_schema" } else { "information_schema" };
+    let server = MySql::with_tls(flavor, &certificates).await;
+    let schema = if flavor == Flavor::MySql { "performance_schema" } else { "information_schema" };
     let route = &*format!(
         "key = 'tls'\n\
         query = \"SELECT variable_value <> '' AS tls FROM {schema}.session_status WHERE variable_name = 'SSL_CIPHER'\""
     );
-    let url = |parameters: &str| format!("{}?{parameters}", mariadb.url());
+    let url = |parameters: &str| format!("{}?{parameters}", server.url());
     let trusted = format!("ssl-mode=VERIFY_IDENTITY&ssl-ca={}", certificates.ca.display());
-    let socket = format!("socket={}", mariadb.socket().display());
+    let socket = format!("socket={}", server.socket().display());
     assert_has(
         &refusal(&config(&url(&format!("{socket}&{trusted}")), &[route])).await,
         &["no TLS"],
@@ -171,18 +176,16 @@ async fn tls_is_used_and_checked_as_the_url_says() {
     }
 }
 
-#[tokio::test]
-async fn lower_is_refused_where_a_capital_i_is_another_letter() {
-    let mariadb = MariaDb::start().await;
-    mariadb.run("CREATE TABLE towns (name varchar(9) COLLATE utf8mb4_turkish_ci)").await;
-    let lower = config(&mariadb.url(), &["key = 'town:{name:lower}'\ntable = 'towns'"]);
+async fn lower_is_refused_where_a_capital_i_is_another_letter(flavor: Flavor) {
+    let server = MySql::start(flavor).await;
+    server.run("CREATE TABLE towns (name varchar(9) COLLATE utf8mb4_turkish_ci)").await;
+    let lower = config(&server.url(), &["key = 'town:{name:lower}'\ntable = 'towns'"]);
     assert_has(&refusal(&lower).await, &["route.r0.key", "write `{name}`"]);
 }
 
-#[tokio::test]
-async fn a_query_gets_an_int_as_a_number_and_concat_makes_it_text() {
-    let mariadb = MariaDb::start().await;
-    mariadb
+async fn a_query_gets_an_int_as_a_number_and_concat_makes_it_text(flavor: Flavor) {
+    let server = MySql::start(flavor).await;
+    server
         .run(
             "CREATE TABLE t (id bigint, code varchar(20) COLLATE utf8mb4_unicode_ci);
              INSERT INTO t VALUES (9007199254740992, 'abc'), (9007199254740993, '7'), (1, '07')",
@@ -192,7 +195,7 @@ async fn a_query_gets_an_int_as_a_number_and_concat_makes_it_text() {
         "key = 'code:{code:int}'\nquery = 'SELECT id FROM t WHERE code = CONCAT({code})'",
         "key = 'id:{n:int}'\nquery = 'SELECT code, {n} AS n FROM t WHERE id + 0 = {n} LIMIT {n}'",
     ];
-    let served = serve(&mariadb.url(), &routes).await;
+    let served = serve(&server.url(), &routes).await;
     assert_eq!(
         served.get_together(&["code:0", "code:7", "id:9007199254740993"]).await,
         ["absent", r#"{"id":9007199254740993}"#, r#"{"code":"7","n":9007199254740993}"#]

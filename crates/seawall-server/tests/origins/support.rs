@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use seawall::{Error, Seawall};
 use seawall_server::config::Config;
 use seawall_server::routes::{Resolved, Route, Routes};
-use seawall_testkit::{MariaDb, PgBouncer, Postgres, eventually};
+use seawall_testkit::{Flavor, MySql, PgBouncer, Postgres, eventually};
 use tempfile::TempDir;
 
 /// Routes on an in-process store.
@@ -139,7 +139,7 @@ pub enum Database {
     Sqlite(Sqlite),
     Postgres(Postgres),
     Pooled(PgBouncer, Postgres),
-    MariaDb(MariaDb),
+    MySql(MySql),
 }
 
 impl Database {
@@ -157,7 +157,11 @@ impl Database {
     }
 
     pub async fn mariadb() -> Self {
-        Self::MariaDb(MariaDb::start().await)
+        Self::MySql(MySql::start(Flavor::MariaDb).await)
+    }
+
+    pub async fn mysql() -> Self {
+        Self::MySql(MySql::start(Flavor::MySql).await)
     }
 
     pub fn url(&self) -> String {
@@ -165,7 +169,7 @@ impl Database {
             Self::Sqlite(sqlite) => sqlite.url(),
             Self::Postgres(postgres) => postgres.url(),
             Self::Pooled(pooler, _) => pooler.url(),
-            Self::MariaDb(mariadb) => mariadb.url(),
+            Self::MySql(server) => server.url(),
         }
     }
 
@@ -173,7 +177,7 @@ impl Database {
         match self {
             Self::Sqlite(sqlite) => sqlite.run(sql),
             Self::Postgres(postgres) | Self::Pooled(_, postgres) => drop(postgres.run(sql).await),
-            Self::MariaDb(mariadb) => drop(mariadb.run(sql).await),
+            Self::MySql(server) => drop(server.run(sql).await),
         }
     }
 
@@ -189,7 +193,7 @@ impl Database {
         match self {
             Self::Sqlite(_) => "text COLLATE NOCASE",
             // The default of either server ignores case.
-            Self::MariaDb(_) => "varchar(20)",
+            Self::MySql(_) => "varchar(20)",
             Self::Postgres(_) | Self::Pooled(..) => {
                 self.run("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)").await;
                 "text COLLATE caseless"
@@ -200,8 +204,10 @@ impl Database {
     /// A type of text that is equal only to itself.
     pub fn exact_text(&self) -> &'static str {
         match self {
-            Self::MariaDb(_) if MariaDb::is_mysql() => "varchar(40) COLLATE utf8mb4_0900_bin",
-            Self::MariaDb(_) => "varchar(40) COLLATE utf8mb4_nopad_bin",
+            Self::MySql(server) if server.flavor() == Flavor::MySql => {
+                "varchar(40) COLLATE utf8mb4_0900_bin"
+            }
+            Self::MySql(_) => "varchar(40) COLLATE utf8mb4_nopad_bin",
             _ => "varchar(40)",
         }
     }
@@ -226,3 +232,21 @@ macro_rules! on {
     };
 }
 pub(crate) use on;
+
+/// Makes a test of each named function for MariaDB, and another for MySQL.
+macro_rules! on_both_flavors {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            #[tokio::test]
+            async fn mariadb() {
+                super::$test(seawall_testkit::Flavor::MariaDb).await;
+            }
+
+            #[tokio::test]
+            async fn mysql() {
+                super::$test(seawall_testkit::Flavor::MySql).await;
+            }
+        })*
+    };
+}
+pub(crate) use on_both_flavors;

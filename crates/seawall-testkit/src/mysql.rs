@@ -11,10 +11,20 @@ use tempfile::TempDir;
 use crate::setup::system_program;
 use crate::{Certificates, Daemon, Process, eventually, free_port, unprivileged};
 
-const MYSQL_VARIABLE: &str = "SEAWALL_TEST_MYSQL";
+/// Where `scripts/test` installs MySQL. The server runs as `nobody`, who may not be let into a
+/// checkout or a home folder.
+const INSTALLED_MYSQLD: &str = "/opt/seawall-mysql-8.4/bin/mysqld";
+
+/// The two servers that speak MySQL's protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavor {
+    MariaDb,
+    /// MySQL 8.4, or the `mysqld` that `SEAWALL_TEST_MYSQL` names.
+    MySql,
+}
 
 /// What differs in starting the two servers.
-struct Flavour {
+struct Setup {
     server: PathBuf,
     installer: PathBuf,
     install_flags: &'static [&'static str],
@@ -22,56 +32,54 @@ struct Flavour {
     without_tls: &'static str,
 }
 
-impl Flavour {
-    fn chosen() -> Self {
-        match env::var_os(MYSQL_VARIABLE).map(PathBuf::from) {
-            Some(mysqld) => Self {
-                server: mysqld.clone(),
-                installer: mysqld,
-                install_flags: &["--initialize-insecure"],
-                settings: "mysqlx = 0\nskip-log-bin",
-                without_tls: "tls-version = ''\n",
-            },
-            None => Self {
+impl Flavor {
+    fn setup(self) -> Setup {
+        match self {
+            Self::MariaDb => Setup {
                 server: system_program("mariadbd"),
                 installer: "mariadb-install-db".into(),
                 install_flags: &["--skip-test-db", "--skip-name-resolve"],
                 settings: "debug-no-sync",
                 without_tls: "skip-ssl\n",
             },
+            Self::MySql => {
+                let mysqld = env::var_os("SEAWALL_TEST_MYSQL").unwrap_or(INSTALLED_MYSQLD.into());
+                Setup {
+                    server: mysqld.clone().into(),
+                    installer: mysqld.into(),
+                    install_flags: &["--initialize-insecure"],
+                    settings: "mysqlx = 0\nskip-log-bin\ninnodb-doublewrite = 0",
+                    without_tls: "tls-version = ''\n",
+                }
+            }
         }
     }
 }
 
 /// A server with the database `shop`. The user `app` may do anything, with the password
-/// [`MariaDb::PASSWORD`].
-///
-/// It is MySQL if `SEAWALL_TEST_MYSQL` names a `mysqld`.
-pub struct MariaDb {
+/// [`MySql::PASSWORD`].
+pub struct MySql {
+    flavor: Flavor,
     daemon: Daemon,
     directory: TempDir,
 }
 
-impl MariaDb {
+impl MySql {
     pub const PASSWORD: &str = "sesame";
 
-    pub fn is_mysql() -> bool {
-        env::var_os(MYSQL_VARIABLE).is_some()
-    }
-
-    pub async fn start() -> Self {
-        Self::launch(None).await
+    pub async fn start(flavor: Flavor) -> Self {
+        Self::launch(flavor, None).await
     }
 
     /// Accepts connections with TLS and without.
-    pub async fn with_tls(certificates: &Certificates) -> Self {
-        Self::launch(Some(certificates)).await
+    pub async fn with_tls(flavor: Flavor, certificates: &Certificates) -> Self {
+        Self::launch(flavor, Some(certificates)).await
     }
 
-    async fn launch(certificates: Option<&Certificates>) -> Self {
+    async fn launch(flavor: Flavor, certificates: Option<&Certificates>) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let (folder, path) = (directory.path(), directory.path().display());
-        let flavour = Flavour::chosen();
+        let setup = flavor.setup();
         let mut settings = format!(
             "[mysqld]
              datadir = {path}/data
@@ -87,14 +95,14 @@ impl MariaDb {
              innodb-flush-method = nosync
              innodb-use-native-aio = 0
              {}\n",
-            flavour.settings
+            setup.settings
         );
         if let Some(certificates) = certificates {
             fs::copy(&certificates.cert, folder.join("cert.pem")).unwrap();
             fs::copy(&certificates.key, folder.join("key.pem")).unwrap();
             settings += &format!("ssl-cert = {path}/cert.pem\nssl-key = {path}/key.pem\n");
         } else {
-            settings += flavour.without_tls;
+            settings += setup.without_tls;
         }
         fs::write(folder.join("my.cnf"), settings).unwrap();
         let accounts = format!(
@@ -104,16 +112,20 @@ impl MariaDb {
             Self::PASSWORD
         );
         fs::write(folder.join("accounts.sql"), accounts).unwrap();
-        let mut install = Command::new(flavour.installer);
-        install.arg(format!("--defaults-file={path}/my.cnf")).args(flavour.install_flags);
+        let mut install = Command::new(setup.installer);
+        install.arg(format!("--defaults-file={path}/my.cnf")).args(setup.install_flags);
         Process::spawn(unprivileged(&mut install, folder)).succeed().await;
 
-        let mut command = Command::new(flavour.server);
+        let mut command = Command::new(setup.server);
         command.arg(format!("--defaults-file={path}/my.cnf"));
         unprivileged(command.arg(format!("--init-file={path}/accounts.sql")), folder);
-        let server = Self { daemon: Daemon::start(command, port).await, directory };
+        let server = Self { flavor, daemon: Daemon::start(command, port).await, directory };
         server.await_ready().await;
         server
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
     }
 
     pub fn port(&self) -> u16 {
@@ -164,6 +176,6 @@ impl MariaDb {
     }
 
     async fn await_ready(&self) {
-        eventually("MariaDB lets us in", async || self.connect().await.is_ok()).await;
+        eventually("the database lets us in", async || self.connect().await.is_ok()).await;
     }
 }
