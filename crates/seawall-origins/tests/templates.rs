@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use seawall_origins::template::{Index, Match, Template};
+use seawall_origins::template::{Index, Match, Pattern, Respeller, Template};
 
 fn template(text: &str) -> Template {
     Template::parse(text).unwrap()
@@ -43,17 +43,46 @@ fn each_type_has_one_spelling() {
 }
 
 #[test]
+fn keys_that_applications_have_already_fit_a_template() {
+    let keys = [
+        (":1:item:{id:int}", ":1:item:7", &["7"][..]),
+        (":{version:int}:{key:rest}", ":1:a:b", &["1", "a:b"]),
+        ("item:{{{id:int}}}:card", "item:{7}:card", &["7"]),
+        ("{{shop}}:{id}", "{shop}:7", &["7"]),
+        (
+            "paid:{at:rest}:{id:int}",
+            "paid:2022-01-29T10:00:00+00:00:7",
+            &["2022-01-29T10:00:00+00:00", "7"],
+        ),
+        ("host:[{ip:rest}]:{port:int}", "host:[::1]:80", &["::1", "80"]),
+    ];
+    let index = Index::new(keys[1..].iter().map(|(text, ..)| template(text)).collect());
+    for (text, key, values) in keys {
+        assert_eq!(template(text).values(key), values);
+        assert_eq!(template(text).key(values.iter().copied()).unwrap(), key);
+        assert_eq!(index.find(key).unwrap().1, Match::Key(key.into()));
+    }
+    assert_eq!(template("paid:{at:rest}:{id:int}").matches("paid:7"), Match::No);
+}
+
+#[test]
+fn a_tag_with_braces_is_respelled() {
+    let key = template("item:{id:int}");
+    let tag = Pattern::parse("item:{{{id}}}", &key).unwrap();
+    assert_eq!(Respeller::new([(&tag, &key)]).respellings("item:{07}"), ["item:{7}"]);
+}
+
+#[test]
 fn a_wrong_template_is_refused_with_a_remedy() {
     let mistakes = [
         ("", "can't be empty"),
-        (":{a}", "begin with `:`"),
         ("k:{a", "no partner"),
         ("k:a}", "no partner"),
         ("k:{}", "no name"),
         ("k:{a:integer}", "use `int`"),
         ("k:{a}:{a}", "twice"),
         ("k:{a}-{b}", "put `:` between"),
-        ("k:{a:rest}:x", "must come last"),
+        ("k:{a:rest}:{b:rest}", "write `{b}`"),
     ];
     for (text, remedy) in mistakes {
         let error = Template::parse(text).unwrap_err().to_string();
@@ -70,6 +99,8 @@ fn templates_that_no_key_shares_may_stand_together() {
         ("p:{a:int}", "p:v{a:int}"),
         ("p:{a}.json", "p:{a}.html"),
         ("p:{a:rest}", "p"),
+        ("p:{a:rest}:x", "p:{a:rest}:y"),
+        ("p:{a:rest}:{b:int}", "p:{a}:all"),
     ];
     for (one, other) in apart {
         assert!(!template(one).overlaps(&template(other)), "{one} and {other}");

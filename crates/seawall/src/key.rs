@@ -240,18 +240,22 @@ impl Keyspace {
         Self { prefix: format!("{namespace}:"), hasher: Default::default() }
     }
 
-    /// The name of one of Seawall's own records. No entry's name has the second colon.
+    /// The name of one of Seawall's own records: a second colon, and then `name`, which never
+    /// begins with one.
     pub fn record(&self, name: impl Display) -> String {
         format!("{}:{name}", self.prefix)
     }
 
-    /// A name in the store without its namespace.
+    /// A name in the store without its namespace, and without the colon that
+    /// [`Naming::stored`] may have added.
     pub fn strip<'a>(&self, stored: &'a str) -> &'a str {
-        stored.strip_prefix(&self.prefix).unwrap_or(stored)
+        let name = stored.strip_prefix(&self.prefix).unwrap_or(stored);
+        if name.starts_with("::") { &name[1..] } else { name }
     }
 
     pub fn is_record(&self, stored: &str) -> bool {
-        self.strip(stored).starts_with(':')
+        let name = stored.strip_prefix(&self.prefix).unwrap_or(stored);
+        name.starts_with(':') && !name.starts_with("::")
     }
 
     /// The hash that this process files an entry under.
@@ -321,24 +325,24 @@ impl Naming {
         fleet_hash(xxh3_64(head.as_bytes()), rest)
     }
 
-    /// The key's name in the store.
+    /// The key's name in the store. A whole key that begins with a colon gets a second one, which
+    /// keeps it apart from Seawall's own records.
     pub fn stored(&self, key: Spelling<'_>) -> Result<String, Error> {
-        let stored = match key {
-            Spelling::Text(text) => [&self.prefix, text].concat(),
-            Spelling::Number(number) => [&self.prefix, itoa::Buffer::new().format(number)].concat(),
+        let mut digits = itoa::Buffer::new();
+        let key = match key {
+            Spelling::Text(text) => text,
+            Spelling::Number(number) => digits.format(number),
         };
-        if stored.len() - self.space.prefix.len() > MAX_KEY_LEN {
-            Err(Error::InvalidKey("it is longer than 4 KiB"))
-        } else if self.space.is_record(&stored) {
-            Err(Error::InvalidKey("it begins with a colon"))
-        } else {
-            Ok(stored)
+        if self.prefix.len() - self.space.prefix.len() + key.len() > MAX_KEY_LEN {
+            return Err(Error::InvalidKey("it is longer than 4 KiB"));
         }
+        let colon = if self.head.is_none() && key.starts_with(':') { ":" } else { "" };
+        Ok([&self.prefix, colon, key].concat())
     }
 
     /// The reverse of [`stored`](Self::stored).
     pub fn spelling<'a>(&self, stored: &'a str) -> Spelling<'a> {
-        Spelling::of(&stored[self.prefix.len()..])
+        Spelling::of(&self.space.strip(stored)[self.prefix.len() - self.space.prefix.len()..])
     }
 
     /// The key as clients and operators write it.
@@ -410,6 +414,18 @@ mod tests {
         assert!(matches!(key.spell(|key| naming.stored(key)), Err(Error::InvalidKey(_))));
     }
 
+    #[test]
+    fn a_key_that_begins_with_a_colon_is_never_one_of_the_records() {
+        let space = Keyspace::new("sw");
+        let stored = |name, key| Naming::new(&space, name).stored(Spelling::of(key)).unwrap();
+        assert_eq!(stored(None, ":1:item:7"), "sw:::1:item:7");
+        assert_eq!(stored(Some("item"), ":7"), "sw:item::7");
+        assert!(space.is_record(&space.record("tag:a")));
+        for key in [":tag:a", "::tag:a", ":"] {
+            assert!(!space.is_record(&stored(None, key)), "{key}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -424,7 +440,7 @@ mod tests {
         }
 
         #[test]
-        fn a_key_hashes_as_its_name_in_the_store_does(key in "[0-9]{1,22}|[a0-9][a0-9:+]{0,6}") {
+        fn a_key_hashes_as_its_name_in_the_store_does(key in "[0-9]{1,22}|[a0-9:][a0-9:+]{0,6}") {
             let space = Keyspace::new("s:w");
             for name in [Some("product"), None] {
                 let (naming, key) = (Naming::new(&space, name), Spelling::of(&key));

@@ -35,12 +35,15 @@ impl Index {
                 for byte in (depth > 0).then_some(b':').into_iter().chain(segment.prefix.bytes()) {
                     node = index.child(node, Some(byte), position);
                 }
-                if segment.kind().is_some_and(|kind| kind != Kind::Rest) {
-                    node = index.child(node, None, position);
+                match segment.kind() {
+                    // The template itself tests what follows.
+                    Some(Kind::Rest) => break,
+                    Some(_) => node = index.child(node, None, position),
+                    None => {}
                 }
             }
             let node = &mut index.nodes[node];
-            if template.is_open_ended() { &mut node.open } else { &mut node.closed }.push(position);
+            if template.rest.is_some() { &mut node.open } else { &mut node.closed }.push(position);
         }
         Self { templates, ..index }
     }

@@ -28,7 +28,7 @@ pub enum Kind {
     Lower,
     /// Any text without `:`, spelled with A to Z in lower case.
     AsciiLower,
-    /// Any text.
+    /// Any text, with or without `:`.
     Rest,
 }
 
@@ -123,7 +123,7 @@ fn are_digits(text: &str) -> bool {
 }
 
 /// `İ` stays, since few databases take it to equal the two characters of its lower case.
-fn lower(letter: char) -> char {
+pub(crate) fn lower(letter: char) -> char {
     let mut lower = letter.to_lowercase();
     lower.next().filter(|_| lower.next().is_none()).unwrap_or(letter)
 }

@@ -1,7 +1,8 @@
 //! Key templates such as `product:{id:int}`: which keys they match, and the one spelling of each.
 //!
 //! A template is a list of segments with `:` between them. A segment holds at most one placeholder,
-//! so a key can be read in only one way. Nothing here does I/O.
+//! and only one placeholder may take colons, so a key can be read in only one way. Nothing here
+//! does I/O.
 
 mod index;
 mod kind;
@@ -47,6 +48,8 @@ pub enum Match<'key> {
 pub struct Template {
     text: String,
     segments: Vec<Segment>,
+    /// The position of the segment that has the `rest` placeholder.
+    rest: Option<usize>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -76,19 +79,12 @@ impl Template {
     /// Reads a template. Any text gives a template or an error.
     pub fn parse(text: &str) -> Result<Self, TemplateError> {
         let refuse = |problem: String| Err(TemplateError(problem));
-        if text.is_empty() || text.starts_with(':') {
-            return refuse(
-                "a key can't be empty or begin with `:`; write one like `product:{id:int}`".into(),
-            );
+        if text.is_empty() {
+            return refuse("a key can't be empty; write one like `product:{id:int}`".into());
         }
         let mut segments: Vec<Segment> = Vec::new();
-        let mut open = Segment::default();
+        let (mut open, mut rest) = (Segment::default(), None);
         for token in tokens(text)? {
-            if open.kind() == Some(Kind::Rest) {
-                return refuse(
-                    "a `rest` placeholder takes all that is left, so it must come last".into(),
-                );
-            }
             match token {
                 Token::Literal(literal) => {
                     for character in literal.chars() {
@@ -116,12 +112,18 @@ impl Template {
                         ));
                     }
                     let kind = kind.map_or(Ok(Kind::Text), str::parse)?;
+                    if kind == Kind::Rest && rest.replace(segments.len()).is_some() {
+                        return refuse(format!(
+                            "two placeholders that take `:` can't be told apart; \
+                             write `{{{name}}}`, and keep `rest` for the other"
+                        ));
+                    }
                     open.placeholder = Some(Placeholder { name: name.to_owned(), kind });
                 }
             }
         }
         segments.push(open);
-        Ok(Self { text: text.to_owned(), segments })
+        Ok(Self { text: text.to_owned(), segments, rest })
     }
 
     /// The placeholders, from left to right.
@@ -147,9 +149,9 @@ impl Template {
         let bare = |part: &Segment| {
             part.placeholder.is_some() && part.prefix.is_empty() && part.suffix.is_empty()
         };
-        let spelled_alike = parts.len() == 1 || (parts.len() > 1 && !self.is_open_ended());
-        (head.placeholder.is_none() && spelled_alike && parts.iter().all(bare))
-            .then_some(&head.prefix)
+        let spelled_alike = parts.len() == 1 || (parts.len() > 1 && self.rest.is_none());
+        let is_name = head.placeholder.is_none() && !head.prefix.is_empty();
+        (is_name && spelled_alike && parts.iter().all(bare)).then_some(&head.prefix)
     }
 
     /// Tests `key`, without allocating if it is already in its one spelling.
@@ -200,14 +202,22 @@ impl Template {
         Some(key)
     }
 
-    fn is_open_ended(&self) -> bool {
-        self.segments.last().and_then(Segment::kind) == Some(Kind::Rest)
-    }
-
+    /// The parts of `key` that stand for the segments. The `rest` segment takes the spare colons.
     fn split<'key>(&self, key: &'key str) -> impl Iterator<Item = &'key str> {
-        let parts = if self.is_open_ended() { self.segments.len() } else { usize::MAX };
-        // A search for one `char` is made for long texts, and slower on keys.
-        key.splitn(parts, [':'])
+        let (mut unread, mut position) = (Some(key), 0);
+        std::iter::from_fn(move || {
+            let text = unread?;
+            // A search for one `char` is made for long texts, and slower on keys.
+            let end = if self.rest == Some(position) {
+                let later_segments = self.segments.len() - position - 1;
+                text.rmatch_indices([':']).take(later_segments).last().map(|(at, _)| at)
+            } else {
+                text.find([':'])
+            };
+            position += 1;
+            unread = end.map(|end| &text[end + 1..]);
+            Some(&text[..end.unwrap_or(text.len())])
+        })
     }
 }
 
@@ -225,11 +235,18 @@ enum Token<'text> {
 fn tokens(mut text: &str) -> Result<Vec<Token<'_>>, TemplateError> {
     let unpaired = || {
         TemplateError(
-            "a brace has no partner; write each placeholder as `{name}` or `{name:type}`".into(),
+            "a brace has no partner; write each placeholder as `{name}` or `{name:type}`, \
+             and a brace itself as `{{` or `}}`"
+                .into(),
         )
     };
     let mut tokens = Vec::new();
     while !text.is_empty() {
+        if let Some(after) = text.strip_prefix("{{").or_else(|| text.strip_prefix("}}")) {
+            tokens.push(Token::Literal(&text[..1]));
+            text = after;
+            continue;
+        }
         let literal = text.find(['{', '}']).unwrap_or(text.len());
         if literal > 0 {
             tokens.push(Token::Literal(&text[..literal]));

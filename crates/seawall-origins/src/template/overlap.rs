@@ -6,11 +6,35 @@ impl Template {
     /// True if some key fits both templates, types included. In rare cases it is true without such
     /// a key.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (shorter, longer) =
-            if self.segments.len() <= other.segments.len() { (self, other) } else { (other, self) };
-        (shorter.segments.len() == longer.segments.len() || shorter.is_open_ended())
-            && shorter.segments.iter().zip(&longer.segments).all(|(one, other)| one.overlaps(other))
+        let (ours, theirs) = (&self.segments, &other.segments);
+        let shorter = if ours.len() < theirs.len() { self } else { other };
+        let lengths_fit = ours.len() == theirs.len() || shorter.rest.is_some();
+        let from_start = ours.iter().zip(theirs);
+        let from_end = ours.iter().rev().zip(theirs.iter().rev());
+        lengths_fit
+            && overlap_up_to_rest(from_start, |rest| rest.suffix.clear())
+            && overlap_up_to_rest(from_end, |rest| rest.prefix.clear())
     }
+}
+
+/// Compares two templates' segments from one end. They line up only as far as a `rest` segment,
+/// whose far side may lie in any later part of the key, so `forget_far_side` takes that off it.
+fn overlap_up_to_rest<'a>(
+    pairs: impl Iterator<Item = (&'a Segment, &'a Segment)>,
+    forget_far_side: fn(&mut Segment),
+) -> bool {
+    let is_rest = |segment: &Segment| segment.kind() == Some(Kind::Rest);
+    for (one, other) in pairs {
+        if is_rest(one) || is_rest(other) {
+            let mut pair = [one.clone(), other.clone()];
+            pair.iter_mut().filter(|segment| is_rest(segment)).for_each(forget_far_side);
+            return pair[0].overlaps(&pair[1]);
+        }
+        if !one.overlaps(other) {
+            return false;
+        }
+    }
+    true
 }
 
 impl Segment {

@@ -1,6 +1,6 @@
 //! Tags are made from a key's one spelling, so a client's tag is respelled as its key would be.
 
-use super::{Index, Kind, Pattern, Template};
+use super::{Index, Kind, Pattern, Piece, Template};
 
 /// The tag patterns that have a part with several spellings, each as a template.
 #[derive(Debug)]
@@ -26,11 +26,10 @@ impl Respeller {
 /// `shop:{1:int}` for `shop:{shop}`. `None` if every part has only one spelling.
 fn with_types(pattern: &Pattern, key: &Template) -> Option<String> {
     let kinds: Vec<_> = key.placeholders().map(|placeholder| placeholder.kind).collect();
-    let mut number = 0;
-    let text = pattern.fill(|position| {
-        number += 1;
-        kinds[position].placeholder(number)
+    let pieces = pattern.0.iter().enumerate().map(|(number, piece)| match piece {
+        Piece::Literal(text) => text.replace('{', "{{").replace('}', "}}"),
+        Piece::Value(position) => kinds[*position].placeholder(number),
     });
     let is_verbatim = |position: usize| matches!(kinds[position], Kind::Text | Kind::Rest);
-    (!pattern.references().all(is_verbatim)).then_some(text)
+    (!pattern.references().all(is_verbatim)).then(|| pieces.collect())
 }

@@ -108,6 +108,27 @@ async fn a_composite_key_is_shared_only_where_the_library_spells_it_alike() {
 }
 
 #[tokio::test]
+async fn keys_with_a_leading_colon_or_braces_are_stored_and_invalidated() {
+    let (shop, redis) = (shop(), seawall_testkit::Redis::start().await);
+    let keys = [":1:item:1", "item:{1}:card", ":tag:1"];
+    let routes = [":1:item:{id:int}", "item:{{{id:int}}}:card", ":tag:{id:int}"]
+        .map(|key| format!("key = '{key}'\ntable = 'items'\ntags = ['{{id}}']"));
+    let text = config(&shop.url(), &routes.each_ref().map(String::as_str));
+    let (writer, reader) = (Served::on(&redis, &text).await, Served::on(&redis, &text).await);
+    assert_eq!(reader.get_together(&keys).await, [item(1), item(1), item(1)]);
+    let stored = ["EXISTS", "sw:::1:item:1", "sw:item:{1}:card", "sw:::tag:1", "sw::tag:1"];
+    assert_eq!(redis.query::<i64>(&stored).await, 4);
+
+    // The last key is spelled as the tag's record is, and must not take that with it.
+    shop.run("DELETE FROM items");
+    for key in keys.into_iter().rev() {
+        assert_eq!(writer.get(key).await, item(1));
+        writer.del(key).await;
+        seawall_testkit::eventually(key, async || reader.get(key).await == "absent").await;
+    }
+}
+
+#[tokio::test]
 async fn tags_are_filled_in_from_the_key() {
     let shop = shop();
     let served = serve(&shop.url(), &[&format!("{ITEMS}\ntags = ['items', 'one:{{id}}']")]).await;

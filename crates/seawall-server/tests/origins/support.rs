@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use seawall::{Error, Seawall};
 use seawall_server::config::Config;
 use seawall_server::routes::{Resolved, Route, Routes};
-use seawall_testkit::{Flavor, MySql, PgBouncer, Postgres, eventually};
+use seawall_testkit::{Flavor, MySql, PgBouncer, Postgres, Redis, eventually};
 use tempfile::TempDir;
 
 /// Routes on an in-process store.
@@ -40,6 +40,11 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 impl Served {
     pub async fn start(config: &str) -> Self {
         Self::build(Seawall::in_process(), config, None).await.unwrap()
+    }
+
+    /// One of the servers that share `redis`.
+    pub async fn on(redis: &Redis, config: &str) -> Self {
+        Self::build(Seawall::connect(&redis.url()).await.unwrap(), config, None).await.unwrap()
     }
 
     pub async fn reload(&self, config: &str) -> Self {
@@ -88,6 +93,13 @@ impl Served {
             .into_iter()
             .map(|answer| answer.map_or("failed".into(), |value| value.unwrap_or("absent".into())))
             .collect()
+    }
+
+    pub async fn del(&self, key: &str) {
+        let Resolved::Key(route, key) = self.routes.resolve(key.as_bytes()) else {
+            panic!("no route for {key}")
+        };
+        route.cache.invalidate(&*key).await.unwrap();
     }
 
     pub async fn clear(&self) {
