@@ -63,6 +63,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let log_format = cli.log_format;
+    let Ok(_flush_at_exit) = logs::start_writing() else {
+        eprintln!("error: can't start threads");
+        return ExitCode::FAILURE;
+    };
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -75,7 +79,7 @@ pub fn main() -> ExitCode {
 fn run(Cli { command, log_format }: Cli) -> Result<()> {
     // The other commands print their own results, and routine lines would get in the way.
     let level = if matches!(command, Command::Serve { .. }) { "warn,seawall=info" } else { "warn" };
-    logs::start(log_format, level)?;
+    logs::install(log_format, level)?;
     let runtime = tokio::runtime::Runtime::new().context("can't start threads")?;
     let result = runtime.block_on(async {
         match &command {

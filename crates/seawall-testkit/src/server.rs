@@ -56,6 +56,11 @@ impl Server {
         self.process.output()
     }
 
+    /// Waits until the log has `text`. A line can reach it after the reply that it is about.
+    pub async fn await_log(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), async || self.log().contains(text)).await;
+    }
+
     /// Rewrites the config and sends SIGHUP. Tells whether the server took it.
     pub async fn reload(&self, config: &str) -> bool {
         let outcomes =

@@ -177,7 +177,7 @@ async fn clients_are_not_told_an_origins_address_or_sql() {
             "{reply}"
         );
     }
-    assert_has(&server.log(), "no such table");
+    server.await_log("no such table").await;
 }
 
 #[tokio::test]
@@ -201,8 +201,8 @@ async fn keys_and_origin_errors_stay_text_in_replies_and_logs() {
     }
     assert_starts(&client.ask_words(&["GET", &format!("echo:{hostile}")]).await, "-UNAVAILABLE ");
     assert_eq!(client.ask("PING").await, "+PONG\r\n");
+    server.await_log(r"x\r\n+FORGED").await;
     let log = server.log();
-    assert_has(&log, r"x\r\n+FORGED");
     assert!(!log.contains("\n+FORGED") && !log.contains('\x1b'), "{log}");
     assert!(!fetch(&server, "/metrics").await.contains("FORGED"));
 }

@@ -1,6 +1,9 @@
 //! The log on standard error.
 
-use std::io::{IsTerminal, stderr};
+mod queue;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{IsTerminal, Write, stderr};
 use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +15,8 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub(crate) use self::queue::{dropped_lines, start_writing};
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
     /// One line for each event, in colour on a terminal
@@ -20,24 +25,37 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn start(format: LogFormat, defaults: &str) -> Result<()> {
+/// Sends events and panics to the queue. `defaults` are the levels where `RUST_LOG` sets none.
+pub(crate) fn install(format: LogFormat, defaults: &str) -> Result<()> {
     let filter = filter(&env::var("RUST_LOG").unwrap_or_default(), defaults)?;
-    dispatch(format, filter).init();
+    dispatch(format, filter, queue::Writer::DropIfFull).init();
+    // The standard hook writes to standard error itself, and would block with it.
+    std::panic::set_hook(Box::new(|panic| {
+        let mut text = format!("a thread {panic}\n");
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            text += &backtrace.to_string();
+        }
+        let _ = queue::Writer::DropIfFull.write_all(text.as_bytes());
+    }));
     Ok(())
 }
 
 /// Shows the error that ends the process, whatever `RUST_LOG` says.
 pub(crate) fn report(format: LogFormat, error: &anyhow::Error) {
+    let mut writer = queue::Writer::NeverDrop;
     match format {
-        LogFormat::Json => with_default(&dispatch(format, EnvFilter::new("error")), || {
+        LogFormat::Json => with_default(&dispatch(format, EnvFilter::new("error"), writer), || {
             tracing::error!("{error:#}")
         }),
-        LogFormat::Text => eprintln!("error: {error:#}"),
+        LogFormat::Text => drop(writer.write_all(format!("error: {error:#}\n").as_bytes())),
     }
 }
 
-/// `EnvFilter` drops whatever no directive names, and takes a mistyped level for a module's name.
-/// So `defaults` stay beneath a `setting` that has no level of its own, and such a word is refused.
+/// Reads `setting`, the value of `RUST_LOG`. `EnvFilter` alone would silence the log in two ways:
+///
+/// - It drops the modules that `setting` doesn't name. So `defaults` apply unless it has a bare level.
+/// - It takes a mistyped level, such as `warning`, for a module's name. So such a word is refused.
 fn filter(setting: &str, defaults: &str) -> Result<EnvFilter> {
     const ADVICE: &str = "set it to error, warn, info or debug";
     let mut directives: Vec<_> =
@@ -57,9 +75,11 @@ fn filter(setting: &str, defaults: &str) -> Result<EnvFilter> {
         .with_context(|| format!("can't read RUST_LOG; {ADVICE}"))
 }
 
-fn dispatch(format: LogFormat, filter: EnvFilter) -> Dispatch {
-    let log =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+fn dispatch(format: LogFormat, filter: EnvFilter, writer: queue::Writer) -> Dispatch {
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(move || writer)
+        .with_target(false);
     let log = log.log_internal_errors(false);
     match format {
         LogFormat::Json => log.json().flatten_event(true).into(),
