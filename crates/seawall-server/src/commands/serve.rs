@@ -11,10 +11,8 @@ use crate::server::{Server, Signal, Signals};
 /// Serves until SIGTERM or Ctrl-C, and reloads `file` on SIGHUP.
 pub async fn run(file: &Path) -> Result<()> {
     let config = Config::load(file)?;
-    let mut signals = Signals::new()?;
-    let mut wants_reload = false;
-    let Some(started) = until_stop(Server::start(&config), &mut signals, &mut wants_reload).await
-    else {
+    let mut control = Control { signals: Signals::new()?, is_reload_due: false };
+    let Some(started) = control.until_stop(Server::start(&config)).await else {
         return Ok(());
     };
     let mut server = started?;
@@ -23,32 +21,44 @@ pub async fn run(file: &Path) -> Result<()> {
     tracing::info!(listen = %server.listen, http = %server.http, routes, store, version = VERSION, "serving");
     tracing::info!("the status page is at {}", server.page_url());
 
-    while std::mem::take(&mut wants_reload) || signals.next().await == Signal::Reload {
-        if until_stop(server.reload(file), &mut signals, &mut wants_reload).await.is_none() {
+    while control.next().await == Signal::Reload {
+        if control.until_stop(server.reload(file)).await.is_none() {
             break;
         }
     }
 
     tracing::info!("stopping; signal again to stop at once");
-    match until_stop(server.stop(), &mut signals, &mut wants_reload).await {
+    match control.until_stop(server.stop()).await {
         Some(stopped) => stopped.inspect(|()| tracing::info!("stopped")),
         None => bail!("stopped at once, with requests unfinished"),
     }
 }
 
-/// Runs `work`, unless a signal to stop comes first. A signal to reload is noted for later.
-async fn until_stop<T>(
-    work: impl Future<Output = T>,
-    signals: &mut Signals,
-    wants_reload: &mut bool,
-) -> Option<T> {
-    let stop = async {
-        while signals.next().await == Signal::Reload {
-            *wants_reload = true;
+/// The signals, and whether a reload was asked for while the server was busy.
+struct Control {
+    signals: Signals,
+    is_reload_due: bool,
+}
+
+impl Control {
+    async fn next(&mut self) -> Signal {
+        if std::mem::take(&mut self.is_reload_due) {
+            Signal::Reload
+        } else {
+            self.signals.next().await
         }
-    };
-    tokio::select! {
-        output = work => Some(output),
-        () = stop => None,
+    }
+
+    /// Runs `work`, unless a signal to stop comes first. A signal to reload is noted for later.
+    async fn until_stop<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let stop = async {
+            while self.signals.next().await == Signal::Reload {
+                self.is_reload_due = true;
+            }
+        };
+        tokio::select! {
+            output = work => Some(output),
+            () = stop => None,
+        }
     }
 }

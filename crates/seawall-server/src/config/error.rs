@@ -33,7 +33,7 @@ impl Display for ConfigError {
 impl std::error::Error for ConfigError {}
 
 /// Where a section and its keys stand in the file, for mistakes that show only later.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Place {
     pub(super) file: PathBuf,
     /// Such as `route.product`. Empty for the top level.

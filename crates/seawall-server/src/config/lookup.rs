@@ -3,9 +3,6 @@
 use seawall_origins::sql::{self, Dialect, TableSettings};
 use seawall_origins::template::{Pattern, Template};
 
-use super::error::ConfigError;
-use super::section::Section;
-
 /// How Seawall gets a key's value.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Lookup {
@@ -14,49 +11,51 @@ pub(crate) enum Lookup {
     Path(Pattern),
 }
 
-pub(super) fn read(
-    section: &Section,
-    key: &Template,
-    dialect: Option<Dialect>,
-) -> Result<Option<Lookup>, ConfigError> {
-    let Some(dialect) = dialect else {
-        return section.parsed("path", |text| {
-            let text = text.trim();
-            if !text.starts_with('/') || text.contains('#') {
-                return Err(
-                    "it must begin with `/` and hold no `#`; write it like \"/products/{id}\""
-                        .to_owned(),
-                );
-            }
-            let path = Pattern::parse(text, key).map_err(|problem| problem.to_string())?;
-            uses_every_placeholder(&path, key, "add it to the path").map(|()| Lookup::Path(path))
-        });
-    };
-    if let Some(name) = section.text("table")? {
-        let name = name.trim().to_owned();
-        let columns = section.names("columns")?;
+impl Lookup {
+    /// A mistake comes with the key that it is in.
+    pub(super) fn table(
+        name: &str,
+        columns: Option<Vec<String>>,
+        order_by: Option<&[String]>,
+        dialect: Dialect,
+    ) -> Result<Self, (&'static str, String)> {
         if columns.as_ref().is_some_and(Vec::is_empty) {
-            return Err(section.error(
-                "columns",
-                "the list is empty; name a column, or remove the line to get them all",
-            ));
+            let problem = "the list is empty; name a column, or remove the line to get them all";
+            return Err(("columns", problem.into()));
         }
-        let order_by = section.texts("order_by")?.map(|terms| terms.join(", "));
+        let order_by = order_by.map(|terms| terms.join(", "));
         if let Some(terms) = &order_by {
             sql::check_order(terms, dialect)
-                .map_err(|problem| section.error("order_by", problem))?;
+                .map_err(|problem| ("order_by", problem.to_string()))?;
         }
-        return Ok(Some(Lookup::Table(TableSettings { name, columns, order_by })));
+        Ok(Self::Table(TableSettings { name: name.to_owned(), columns, order_by }))
     }
-    section.parsed("query", |text| {
+
+    pub(super) fn query(text: &str, dialect: Dialect, key: &Template) -> Result<Self, String> {
         let query = sql::parse(text, dialect, key)?;
-        uses_every_placeholder(&query, key, "add it to the SQL, without quotes around it")
-            .map(|()| Lookup::Query(query))
-    })
+        require_every_placeholder(&query, key, "add it to the SQL, without quotes around it")?;
+        Ok(Self::Query(query))
+    }
+
+    pub(super) fn path(text: &str, key: &Template) -> Result<Self, String> {
+        if !text.starts_with('/') || text.contains('#') {
+            return Err(
+                "it must begin with `/` and hold no `#`; write it like \"/products/{id}\"".into()
+            );
+        }
+        let path = Pattern::parse(text, key).map_err(|problem| problem.to_string())?;
+        require_every_placeholder(&path, key, "add it to the path")?;
+        Ok(Self::Path(path))
+    }
 }
 
-/// Otherwise different keys would hold the same value, and an invalidation would reach only one.
-fn uses_every_placeholder(pattern: &Pattern, key: &Template, remedy: &str) -> Result<(), String> {
+/// If a placeholder were unused, different keys would hold the same value, and an invalidation would
+/// reach only one of them.
+fn require_every_placeholder(
+    pattern: &Pattern,
+    key: &Template,
+    remedy: &str,
+) -> Result<(), String> {
     match key
         .placeholders()
         .enumerate()

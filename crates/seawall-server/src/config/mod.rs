@@ -1,6 +1,10 @@
 //! The config file: reads it, and finds every mistake that shows without asking a database.
+//!
+//! Each option is a field of the struct for its section, in `server`, `store`, `origin` or `route`.
+//! The field names the reader of its value, from `values`. That is all that a new plain option needs.
 
 mod error;
+mod keys;
 mod lookup;
 mod origin;
 mod route;
@@ -9,32 +13,21 @@ mod section;
 mod server;
 mod store;
 mod units;
+mod values;
 
 use std::path::Path;
 
 pub use error::ConfigError;
 pub(crate) use error::Place;
+use keys::keys_of;
 pub(crate) use lookup::Lookup;
+use origin::OriginOptions;
 pub(crate) use origin::OriginSettings;
 pub(crate) use route::RouteSettings;
+use seawall_origins::suggest;
 use section::{Section, Source};
-pub use server::{ServerSettings, TlsFiles};
+pub use server::{ListenAddress, ServerSettings, TlsFiles};
 pub use store::StoreSettings;
-
-const KEYS: &[&str] = &[
-    "listen",
-    "http",
-    "password",
-    "tls_cert",
-    "tls_key",
-    "store",
-    "namespace",
-    "max_lag",
-    "local_size",
-    "redlock",
-    "origin",
-    "route",
-];
 
 /// A config file, read and checked.
 #[derive(Clone, PartialEq)]
@@ -92,7 +85,7 @@ impl Config {
         let source = Source::new(path, &text, environment);
         let table = source.parse()?;
         let top = Section::new(&source, &table, String::new(), 1);
-        top.allow_only(KEYS)?;
+        refuse_unknown_keys(&top, &top_level_keys())?;
 
         let mut config = Self {
             server: ServerSettings::read(&top)?,
@@ -101,15 +94,37 @@ impl Config {
             routes: Vec::new(),
         };
         for (name, section) in top.named("origin")? {
+            refuse_unknown_keys(&section, keys_of::<OriginOptions>())?;
             config.origins.push(OriginSettings::read(name, &section)?);
         }
         for (name, section) in top.named("route")? {
+            refuse_unknown_keys(&section, keys_of::<RouteSettings>())?;
             let route = RouteSettings::read(name, &section, &config.origins)?;
             route.refuse_overlap(&config.routes)?;
             config.routes.push(route);
         }
         Ok(config)
     }
+}
+
+fn top_level_keys() -> Vec<&'static str> {
+    [keys_of::<ServerSettings>(), keys_of::<StoreSettings>(), &["origin", "route"]].concat()
+}
+
+fn refuse_unknown_keys(section: &Section, known: &[&str]) -> Result<(), ConfigError> {
+    let Some(key) = section.keys().into_iter().find(|key| !known.contains(key)) else {
+        return Ok(());
+    };
+    let remedy = if top_level_keys().contains(&key) {
+        "move it to the top of the file, above every [section]".into()
+    } else if keys_of::<OriginOptions>().contains(&key) {
+        "move it under an [origin.NAME]".into()
+    } else if keys_of::<RouteSettings>().contains(&key) {
+        "move it under a [route.NAME]".into()
+    } else {
+        suggest(key, known.iter().copied())
+    };
+    Err(section.error(key, format_args!("unknown key; {remedy}")))
 }
 
 /// Shows no value that could hold a password.

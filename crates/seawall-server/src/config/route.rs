@@ -6,68 +6,82 @@ use seawall::{Consistency, MAX_TAGS};
 use seawall_origins::sql::{self, Dialect};
 use seawall_origins::suggest;
 use seawall_origins::template::{Pattern, Template};
+use serde::{Deserialize, Deserializer};
 
 use super::error::{ConfigError, Place};
-use super::lookup::{self, Lookup};
+use super::lookup::Lookup;
+use super::origin::OriginSettings;
 use super::section::Section;
-use super::{OriginSettings, units};
+use super::units;
+use super::values::{count, duration, flag, name, names, parsed, ratio, text, texts};
 
-pub(super) const KEYS: &[&str] = &[
-    "key",
-    "ttl",
-    "origin",
-    "table",
-    "columns",
-    "query",
-    "path",
-    "many",
-    "order_by",
-    "max_batch",
-    "absent_ttl",
-    "jitter",
-    "timeout",
-    "wait",
-    "consistency",
-    "stale_while_refresh",
-    "stale_if_error",
-    "default",
-    "keep_warm",
-    "warm_query",
-    "filter",
-    "filter_query",
-    "local",
-    "spread",
-    "tags",
-    "settle",
-];
-
-/// What is `None` has the library's default.
-#[derive(Clone, PartialEq)]
+/// The keys of a route, and what is worked out from them. What is `None` has the library's default.
+#[derive(Clone, PartialEq, Deserialize)]
 pub(crate) struct RouteSettings {
-    pub name: String,
+    #[serde(deserialize_with = "template")]
     pub key: Template,
+    #[serde(deserialize_with = "duration")]
     pub ttl: Duration,
+    #[serde(default, deserialize_with = "text")]
     pub origin: Option<String>,
-    /// `None` if the application loads for itself.
-    pub lookup: Option<Lookup>,
+
+    #[serde(default, deserialize_with = "name")]
+    table: Option<String>,
+    #[serde(default, deserialize_with = "names")]
+    columns: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "text")]
+    query: Option<String>,
+    #[serde(default, deserialize_with = "name")]
+    path: Option<String>,
+    #[serde(default, deserialize_with = "flag")]
     pub many: bool,
+    #[serde(default, deserialize_with = "texts")]
+    order_by: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "count")]
     pub max_batch: Option<usize>,
-    pub absent_ttl: Option<Duration>,
-    pub jitter: Option<f64>,
+    #[serde(default, deserialize_with = "duration")]
     pub timeout: Option<Duration>,
+    #[serde(default, deserialize_with = "duration")]
     pub wait: Option<Duration>,
-    pub consistency: Option<Consistency>,
-    pub stale_while_refresh: Option<Duration>,
-    pub stale_if_error: Option<Duration>,
+    #[serde(default, deserialize_with = "text")]
     pub default: Option<String>,
+
+    #[serde(default, deserialize_with = "duration")]
+    pub absent_ttl: Option<Duration>,
+    #[serde(default, deserialize_with = "ratio")]
+    pub jitter: Option<f64>,
+    #[serde(default, deserialize_with = "consistency")]
+    pub consistency: Option<Consistency>,
+    #[serde(default, deserialize_with = "duration_or_forever")]
+    pub stale_while_refresh: Option<Duration>,
+    #[serde(default, deserialize_with = "duration")]
+    pub stale_if_error: Option<Duration>,
+    #[serde(default, deserialize_with = "duration")]
     pub keep_warm: Option<Duration>,
-    pub warm_query: Option<String>,
-    pub filter: bool,
-    pub filter_query: Option<String>,
-    pub local: Option<bool>,
-    pub spread: Option<usize>,
-    pub tags: Vec<Pattern>,
+    #[serde(default, rename = "tags", deserialize_with = "names")]
+    tag_templates: Vec<String>,
+    #[serde(default, deserialize_with = "duration")]
     pub settle: Option<Duration>,
+
+    #[serde(default, deserialize_with = "flag")]
+    pub filter: bool,
+    #[serde(default, deserialize_with = "text")]
+    pub filter_query: Option<String>,
+    #[serde(default, deserialize_with = "text")]
+    pub warm_query: Option<String>,
+    #[serde(default, deserialize_with = "flag")]
+    pub local: Option<bool>,
+    #[serde(default, deserialize_with = "count")]
+    pub spread: Option<usize>,
+
+    #[serde(skip)]
+    pub name: String,
+    /// From `table`, `query` or `path`. `None` if the application loads for itself.
+    #[serde(skip)]
+    pub lookup: Option<Lookup>,
+    #[serde(skip)]
+    pub tags: Vec<Pattern>,
+    #[serde(skip)]
     pub place: Place,
 }
 
@@ -77,68 +91,75 @@ impl RouteSettings {
         section: &Section,
         origins: &[OriginSettings],
     ) -> Result<Self, ConfigError> {
-        section.allow_only(KEYS)?;
-        let key = section
-            .parsed("key", |text| Template::parse(text.trim()))?
-            .ok_or_else(|| section.missing("key", "product:{id:int}"))?;
-        let origin = section.parsed("origin", |name| find_origin(name, origins))?;
-        refuse_misplaced(section, origin)?;
+        section.require("key", "product:{id:int}")?;
+        section.require("ttl", "5m")?;
+        let mut route =
+            Self { name: name.to_owned(), place: section.place.clone(), ..section.read(&[])? };
+        let origin = route.origin.as_deref().map(|name| find_origin(name, origins));
+        let origin = origin.transpose().map_err(|problem| section.error("origin", problem))?;
+        refuse_misplaced(&route, origin)?;
+
         let dialect = origin.and_then(|origin| origin.address.dialect());
-        let key_list = |option| match dialect {
-            Some(dialect) => section.parsed(option, |text| key_list(text, dialect, &key)),
-            None => Ok(None),
+        route.lookup =
+            route.parse_lookup(dialect).map_err(|(key, problem)| section.error(key, problem))?;
+        route.tags = route.parse_tags().map_err(|problem| section.error("tags", problem))?;
+        let lists =
+            [("filter_query", &mut route.filter_query), ("warm_query", &mut route.warm_query)];
+        for (key, list) in lists {
+            if let (Some(sql), Some(dialect)) = (list, dialect) {
+                *sql = key_list(sql, dialect, &route.key)
+                    .map_err(|problem| section.error(key, problem))?;
+            }
+        }
+        route.resolve_filter().map_err(|problem| section.error("filter", problem))?;
+        Ok(route)
+    }
+
+    /// A mistake comes with the key that it is in.
+    fn parse_lookup(
+        &self,
+        dialect: Option<Dialect>,
+    ) -> Result<Option<Lookup>, (&'static str, String)> {
+        let lookup = match (dialect, &self.table, &self.query, &self.path) {
+            (Some(dialect), Some(name), ..) => {
+                Lookup::table(name, self.columns.clone(), self.order_by.as_deref(), dialect)?
+            }
+            (Some(dialect), _, Some(sql), _) => {
+                Lookup::query(sql, dialect, &self.key).map_err(|problem| ("query", problem))?
+            }
+            (.., Some(path)) => {
+                Lookup::path(path, &self.key).map_err(|problem| ("path", problem))?
+            }
+            _ => return Ok(None),
         };
-        let filter_query = key_list("filter_query")?;
-        let filter = section.flag("filter")?.unwrap_or(filter_query.is_some());
-        if filter && filter_query.is_none() && !section.place.has("table") {
-            return Err(section.error(
-                "filter",
-                "it needs a list of the keys; add `filter_query`, with a database as `origin`",
-            ));
-        }
-        if filter && key.placeholders().next().is_none() {
-            return Err(section.error(
-                "filter",
-                "the route has only one key, so there is nothing to filter; remove it",
-            ));
-        }
-        let tags = section.names("tags")?.unwrap_or_default();
+        Ok(Some(lookup))
+    }
+
+    fn parse_tags(&self) -> Result<Vec<Pattern>, String> {
+        let tags = &self.tag_templates;
         if tags.len() > MAX_TAGS || tags.iter().any(String::is_empty) {
-            return Err(section
-                .error("tags", format_args!("list at most {MAX_TAGS} tags, none of them empty")));
+            return Err(format!("list at most {MAX_TAGS} tags, none of them empty"));
         }
-        let tags = tags
-            .iter()
-            .map(|tag| Pattern::parse(tag, &key).map_err(|problem| section.error("tags", problem)));
-        Ok(Self {
-            name: name.to_owned(),
-            ttl: section.duration("ttl")?.ok_or_else(|| section.missing("ttl", "5m"))?,
-            origin: origin.map(|origin| origin.name.clone()),
-            lookup: lookup::read(section, &key, dialect)?,
-            many: section.flag("many")?.unwrap_or(false),
-            max_batch: section.count("max_batch")?,
-            absent_ttl: section.duration("absent_ttl")?,
-            jitter: section.share("jitter")?,
-            timeout: section.duration("timeout")?,
-            wait: section.duration("wait")?,
-            consistency: section.parsed("consistency", consistency)?,
-            stale_while_refresh: section.parsed("stale_while_refresh", |text| match text {
-                "forever" => Ok(Duration::MAX),
-                _ => units::duration(text).map_err(|problem| format!("{problem}, or \"forever\"")),
-            })?,
-            stale_if_error: section.duration("stale_if_error")?,
-            default: section.text("default")?,
-            keep_warm: section.duration("keep_warm")?,
-            warm_query: key_list("warm_query")?,
-            filter,
-            filter_query: filter_query.filter(|_| filter),
-            local: section.flag("local")?,
-            spread: section.count("spread")?,
-            tags: tags.collect::<Result<_, _>>()?,
-            settle: section.duration("settle")?,
-            place: section.place.clone(),
-            key,
-        })
+        let parse =
+            |tag: &String| Pattern::parse(tag, &self.key).map_err(|problem| problem.to_string());
+        tags.iter().map(parse).collect()
+    }
+
+    /// A `filter_query` turns the filter on, unless `filter` says otherwise.
+    fn resolve_filter(&mut self) -> Result<(), &'static str> {
+        if !self.place.has("filter") {
+            self.filter = self.filter_query.is_some();
+        }
+        if !self.filter {
+            self.filter_query = None;
+        } else if self.filter_query.is_none() && self.table.is_none() {
+            return Err(
+                "it needs a list of the keys; add `filter_query`, with a database as `origin`",
+            );
+        } else if self.key.placeholders().next().is_none() {
+            return Err("the route has only one key, so there is nothing to filter; remove it");
+        }
+        Ok(())
     }
 
     pub(super) fn refuse_overlap(&self, earlier: &[Self]) -> Result<(), ConfigError> {
@@ -174,63 +195,41 @@ fn find_origin<'a>(
 }
 
 /// Refuses each key that has no meaning beside the route's other keys.
-fn refuse_misplaced(section: &Section, origin: Option<&OriginSettings>) -> Result<(), ConfigError> {
-    let has = |key: &str| section.place.has(key);
-    let refuse = |keys: &[&str], unless: bool, problem: &str| match keys.iter().find(|key| has(key))
-    {
-        Some(key) if !unless => Err(section.error(key, problem)),
-        _ => Ok(()),
-    };
+fn refuse_misplaced(
+    route: &RouteSettings,
+    origin: Option<&OriginSettings>,
+) -> Result<(), ConfigError> {
+    let has = |key: &str| route.place.has(key);
     let is_database = origin.is_some_and(|origin| origin.address.dialect().is_some());
     let lookups = ["path", "query", "table"];
-    let lookup_count = lookups.iter().filter(|key| has(key)).count();
-    let lists = ["filter_query", "warm_query"];
+    let lookup_count = lookups.into_iter().filter(|key| has(key)).count();
 
-    refuse(
-        &lookups,
-        lookup_count < 2,
-        "a route has only one of `table`, `query` and `path`; remove the others",
-    )?;
-    refuse(
-        &lookups,
-        origin.is_some(),
-        "it needs an origin; add `origin = \"NAME\"`, naming an [origin.NAME]",
-    )?;
-    refuse(
-        &["keep_warm", "warm_query", "default", "many"],
-        lookup_count > 0,
-        "it needs Seawall to load, and here the application loads; \
-         remove it, or add `origin` with `table`, `query` or `path`",
-    )?;
-    refuse(
-        &["path"],
-        !is_database,
-        "it is for an HTTP origin, and this one is a database; use `table` or `query`",
-    )?;
-    refuse(
-        &["table", "query"],
-        is_database,
-        "it is for a database, and this origin is HTTP; use `path`",
-    )?;
-    refuse(
-        &lists,
-        is_database,
-        "it is SQL, so `origin` must name a database; change `origin`, or remove it",
-    )?;
-    refuse(&["many"], is_database, "it is for the rows of a database; remove it")?;
-    refuse(
-        &["columns", "order_by"],
-        has("table"),
-        "it goes with `table`; remove it, and say it in the SQL of a `query`",
-    )?;
-    refuse(&["max_batch"], has("table"), "only a route with `table` has batches; remove it")?;
-    refuse(
-        &["order_by"],
-        section.flag("many")? == Some(true),
-        "it orders several rows; add `many = true`, or remove it",
-    )
+    // Each rule has some keys, whether this route may have them, and what to say if not.
+    #[rustfmt::skip]
+    let rules: &[(&[&str], bool, &str)] = &[
+        (&lookups, lookup_count < 2, "a route has only one of `table`, `query` and `path`; remove the others"),
+        (&lookups, origin.is_some(), "it needs an origin; add `origin = \"NAME\"`, naming an [origin.NAME]"),
+        (&["keep_warm", "warm_query", "default", "many"], lookup_count > 0,
+            "it needs Seawall to load, and here the application loads; \
+             remove it, or add `origin` with `table`, `query` or `path`"),
+        (&["path"], !is_database, "it is for an HTTP origin, and this one is a database; use `table` or `query`"),
+        (&["table", "query"], is_database, "it is for a database, and this origin is HTTP; use `path`"),
+        (&["filter_query", "warm_query"], is_database,
+            "it is SQL, so `origin` must name a database; change `origin`, or remove it"),
+        (&["many"], is_database, "it is for the rows of a database; remove it"),
+        (&["columns", "order_by"], has("table"), "it goes with `table`; remove it, and say it in the SQL of a `query`"),
+        (&["max_batch"], has("table"), "only a route with `table` has batches; remove it"),
+        (&["order_by"], route.many, "it orders several rows; add `many = true`, or remove it"),
+    ];
+    for &(keys, is_allowed, problem) in rules {
+        if !is_allowed && let Some(key) = keys.iter().find(|key| has(key)) {
+            return Err(route.place.error(key, problem));
+        }
+    }
+    Ok(())
 }
 
+/// Checks the SQL of a `filter_query` or `warm_query`, and gives it as it will be sent.
 fn key_list(text: &str, dialect: Dialect, key: &Template) -> Result<String, String> {
     let query = sql::parse(text, dialect, key)?;
     if query.references().next().is_some() {
@@ -241,10 +240,22 @@ fn key_list(text: &str, dialect: Dialect, key: &Template) -> Result<String, Stri
     Ok(query.fill(|_| ""))
 }
 
-fn consistency(text: &str) -> Result<Consistency, &'static str> {
-    match text {
-        "bounded" => Ok(Consistency::Bounded),
-        "strict" => Ok(Consistency::Strict),
+fn template<'de, D: Deserializer<'de>>(value: D) -> Result<Template, D::Error> {
+    parsed(value, |text| Template::parse(text.trim()))
+}
+
+fn consistency<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Consistency>, D::Error> {
+    parsed(value, |text| match text {
+        "bounded" => Ok(Some(Consistency::Bounded)),
+        "strict" => Ok(Some(Consistency::Strict)),
         _ => Err("write \"bounded\" or \"strict\""),
-    }
+    })
+}
+
+fn duration_or_forever<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    let parse = |text: &str| match text {
+        "forever" => Ok(Duration::MAX),
+        _ => units::duration(text).map_err(|problem| format!("{problem}, or \"forever\"")),
+    };
+    parsed(value, parse).map(Some)
 }

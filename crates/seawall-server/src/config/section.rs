@@ -1,21 +1,18 @@
-//! Reads typed values out of one TOML table, and blames the right line for each mistake.
+//! Reads one TOML table into a struct, and blames the right line for each mistake.
 //!
 //! No message here quotes a value, since any value may be a password.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
+use std::path::Path;
 
-use seawall_origins::suggest;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::error::{ConfigError, Place};
+use super::keys::keys_of;
 use super::secrets::{self, Environment};
-use super::{origin, route, units};
-
-type Found<T> = Result<Option<T>, ConfigError>;
+use super::values::not_text;
 
 /// A config file's text, with what is needed to read it.
 pub(super) struct Source<'a> {
@@ -92,34 +89,20 @@ impl<'a> Section<'a> {
         keys.into_iter().map(|key| key.get_ref().as_ref()).collect()
     }
 
-    pub(super) fn allow_only(&self, known: &[&str]) -> Result<(), ConfigError> {
-        let Some(key) = self.keys().into_iter().find(|key| !known.contains(key)) else {
-            return Ok(());
-        };
-        let remedy = if super::KEYS.contains(&key) {
-            "move it to the top of the file, above every [section]".into()
-        } else if origin::KEYS.contains(&key) {
-            "move it under an [origin.NAME]".into()
-        } else if route::KEYS.contains(&key) {
-            "move it under a [route.NAME]".into()
-        } else {
-            suggest(key, known.iter().copied())
-        };
-        Err(self.error(key, format_args!("unknown key; {remedy}")))
-    }
-
     pub(super) fn error(&self, key: &str, message: impl Display) -> ConfigError {
         self.place.error(key, message)
     }
 
-    pub(super) fn missing(&self, key: &str, example: &str) -> ConfigError {
-        self.error(
-            key,
-            format_args!("this key is required; add a line like `{key} = \"{example}\"`"),
-        )
+    /// Fails if the section lacks `key`.
+    pub(super) fn require(&self, key: &str, example: &str) -> Result<(), ConfigError> {
+        if self.place.has(key) {
+            return Ok(());
+        }
+        let remedy = format!("add a line like `{key} = \"{example}\"`");
+        Err(self.error(key, format_args!("this key is required; {remedy}")))
     }
 
-    pub(super) fn table(&self, key: &str) -> Found<Section<'a>> {
+    pub(super) fn table(&self, key: &str) -> Result<Option<Section<'a>>, ConfigError> {
         let name = if self.place.section.is_empty() {
             key.to_owned()
         } else {
@@ -164,94 +147,54 @@ impl<'a> Section<'a> {
         parent.keys().into_iter().map(section).collect()
     }
 
-    pub(super) fn text(&self, key: &str) -> Found<String> {
-        self.value(key).map(|value| self.string(key, value, secrets::expand)).transpose()
-    }
-
-    pub(super) fn url(&self, key: &str) -> Found<String> {
-        self.value(key).map(|value| self.string(key, value, secrets::expand_url)).transpose()
-    }
-
-    pub(super) fn texts(&self, key: &str) -> Found<Vec<String>> {
-        self.list(key, secrets::expand)
-    }
-
-    /// As `texts`, without the spaces around each.
-    pub(super) fn names(&self, key: &str) -> Found<Vec<String>> {
-        self.list(key, |text, environment| {
-            Ok(secrets::expand(text, environment)?.trim().to_owned())
+    /// Reads the keys that are fields of `T`, with each `${VAR}` replaced.
+    ///
+    /// `url_keys` hold URLs, where a variable among the credentials is escaped.
+    pub(super) fn read<T: DeserializeOwned>(&self, url_keys: &[&str]) -> Result<T, ConfigError> {
+        let mut table = DeTable::new();
+        for &key in keys_of::<T>() {
+            let Some((name, value)) = self.table.get_key_value(key) else { continue };
+            let expand =
+                if url_keys.contains(&key) { secrets::expand_url } else { secrets::expand };
+            let mut value = value.clone();
+            self.expand(value.get_mut(), expand).map_err(|problem| self.error(key, problem))?;
+            table.insert(name.clone(), value);
+        }
+        T::deserialize(Deserializer::from(Spanned::new(0..0, table))).map_err(|error| {
+            // The error has the span of the value that it is about.
+            let entry = self.table.iter().find(|(_, value)| Some(value.span()) == error.span());
+            self.error(entry.map_or("", |(key, _)| key.get_ref()), error.message())
         })
     }
 
-    pub(super) fn urls(&self, key: &str) -> Found<Vec<String>> {
-        self.list(key, secrets::expand_url)
-    }
-
-    pub(super) fn path(&self, key: &str) -> Found<PathBuf> {
-        Ok(self.text(key)?.map(|path| self.place.folder().join(path)))
-    }
-
-    /// Text, read by `parse`. A bare number or flag is read as if it stood in quotes.
-    pub(super) fn parsed<T, E: Display>(
-        &self,
-        key: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Found<T> {
+    /// The text of a key that no struct declares. A bare number or flag is taken as it is written.
+    pub(super) fn text(&self, key: &str) -> Result<String, ConfigError> {
         let text = match self.value(key) {
-            Some(DeValue::Integer(number)) => Some(number.to_string()),
-            Some(DeValue::Float(number)) => Some(number.to_string()),
-            Some(DeValue::Boolean(flag)) => Some(flag.to_string()),
-            _ => self.text(key)?,
+            Some(DeValue::String(text)) => secrets::expand(text, self.source.environment),
+            Some(DeValue::Integer(number)) => Ok(number.to_string()),
+            Some(DeValue::Float(number)) => Ok(number.to_string()),
+            Some(DeValue::Boolean(flag)) => Ok(flag.to_string()),
+            other => Err(not_text(other.map_or("missing value", DeValue::type_str))),
         };
-        text.map(|text| parse(&text).map_err(|problem| self.error(key, problem))).transpose()
-    }
-
-    pub(super) fn duration(&self, key: &str) -> Found<Duration> {
-        self.parsed(key, units::duration)
-    }
-
-    pub(super) fn flag(&self, key: &str) -> Found<bool> {
-        self.parsed(key, |text| text.parse().map_err(|_| "write `true` or `false`"))
-    }
-
-    pub(super) fn count<T: FromStr + PartialOrd + Default>(&self, key: &str) -> Found<T> {
-        self.parsed(key, |text| {
-            text.parse()
-                .ok()
-                .filter(|count| *count > T::default())
-                .ok_or("write a whole number, 1 or more")
-        })
-    }
-
-    pub(super) fn share(&self, key: &str) -> Found<f64> {
-        self.parsed(key, |text| {
-            text.parse()
-                .ok()
-                .filter(|share| (0.0..=1.0).contains(share))
-                .ok_or("write a number from 0 to 1, like 0.5")
-        })
+        text.map_err(|problem| self.error(key, problem))
     }
 
     fn value(&self, key: &str) -> Option<&'a DeValue<'a>> {
         self.table.get(key).map(Spanned::get_ref)
     }
 
-    fn list(&self, key: &str, expand: Expand) -> Found<Vec<String>> {
-        let items = self.value(key).map(|value| match value {
+    /// Replaces the variables in a text, or in each text of a list.
+    fn expand(&self, value: &mut DeValue, expand: Expand) -> Result<(), String> {
+        match value {
+            DeValue::String(text) => *text = expand(text, self.source.environment)?.into(),
             DeValue::Array(items) => {
-                items.iter().map(|item| self.string(key, item.get_ref(), expand)).collect()
+                for item in items.iter_mut() {
+                    self.expand(item.get_mut(), expand)?;
+                }
             }
-            one => Ok(vec![self.string(key, one, expand)?]),
-        });
-        items.transpose()
-    }
-
-    fn string(&self, key: &str, value: &DeValue, expand: Expand) -> Result<String, ConfigError> {
-        let found = value.type_str();
-        let text = value.as_str().ok_or_else(|| {
-            self.error(key, format_args!("expected text in \"quotes\", not this {found}"))
-        })?;
-        expand(text, self.source.environment).map_err(|problem| self.error(key, problem))
+            _ => {}
+        }
+        Ok(())
     }
 }
 

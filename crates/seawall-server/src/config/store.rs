@@ -4,37 +4,37 @@ use std::fmt;
 use std::time::Duration;
 
 use seawall::{Seawall, SeawallBuilder};
+use serde::Deserialize;
 
 use super::error::{ConfigError, Place};
 use super::section::Section;
-use super::units;
+use super::values::{duration, size, text, texts};
 
 /// Which store to use, and how. What is `None` has the library's default.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Deserialize)]
 pub struct StoreSettings {
     /// The store's URL, perhaps with a password. `None` is the in-process store.
+    #[serde(default, deserialize_with = "text")]
     pub store: Option<String>,
     /// The prefix of every key in the store.
+    #[serde(default, deserialize_with = "text")]
     pub namespace: Option<String>,
     /// How long a local copy is trusted without word from the store.
+    #[serde(default, deserialize_with = "duration")]
     pub max_lag: Option<Duration>,
     /// The bytes that the local tier may hold.
+    #[serde(default, deserialize_with = "size")]
     pub local_size: Option<usize>,
     /// The URLs of the Redlock servers.
+    #[serde(default, deserialize_with = "texts")]
     pub redlock: Vec<String>,
+    #[serde(skip)]
     pub(crate) place: Place,
 }
 
 impl StoreSettings {
     pub(super) fn read(top: &Section) -> Result<Self, ConfigError> {
-        Ok(Self {
-            store: top.url("store")?,
-            namespace: top.text("namespace")?,
-            max_lag: top.duration("max_lag")?,
-            local_size: top.parsed("local_size", units::size)?,
-            redlock: top.urls("redlock")?.unwrap_or_default(),
-            place: top.place.clone(),
-        })
+        Ok(Self { place: top.place.clone(), ..top.read(&["store", "redlock"])? })
     }
 
     /// Starts the engine. A store that is down is no error; a wrong URL or password is.

@@ -46,16 +46,16 @@ impl Origin {
 
 fn guard(settings: &OriginSettings) -> Result<seawall::Origin, seawall::SetupError> {
     let mut builder = seawall::Origin::builder(&settings.name);
-    if let Some(calls) = settings.max_concurrency {
+    if let Some(calls) = settings.options.max_concurrency {
         builder = builder.max_concurrency(calls);
     }
-    if let Some(failures) = settings.breaker_min_failures {
+    if let Some(failures) = settings.options.breaker_min_failures {
         builder = builder.breaker_min_failures(failures);
     }
-    if let Some(ratio) = settings.breaker_failure_ratio {
+    if let Some(ratio) = settings.options.breaker_failure_ratio {
         builder = builder.breaker_failure_ratio(ratio);
     }
-    if let Some(cooldown) = settings.breaker_cooldown {
+    if let Some(cooldown) = settings.options.breaker_cooldown {
         builder = builder.breaker_cooldown(cooldown);
     }
     builder.build()

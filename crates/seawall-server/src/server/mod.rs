@@ -1,7 +1,10 @@
 //! A server's life: start, reload and stop.
 
+mod accept;
 mod listener;
 mod signals;
+#[cfg(unix)]
+mod unix_socket;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -13,8 +16,9 @@ use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use self::listener::Listener;
 pub(crate) use self::signals::{Signal, Signals};
-use crate::config::{Config, ServerSettings, StoreSettings};
+use crate::config::{Config, ListenAddress, ServerSettings, StoreSettings};
 use crate::http::Started;
 use crate::routes::Routes;
 use crate::service::Service;
@@ -25,28 +29,28 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Server {
     pub service: Arc<Service>,
-    pub listen: SocketAddr,
+    pub listen: ListenAddress,
     pub http: SocketAddr,
-    /// What only a restart can change.
-    fixed: (ServerSettings, StoreSettings),
-    tls: listener::Tls,
+    /// The settings that it started with, which a reload can't change.
+    initial: (ServerSettings, StoreSettings),
+    tls: accept::Tls,
     tasks: JoinSet<()>,
 }
 
 impl Server {
     pub async fn start(config: &Config) -> Result<Self> {
         let settings = &config.server;
-        let tls = listener::Tls::new(
-            settings.tls.as_ref().map(listener::load_certificate).transpose()?.into(),
+        let tls = accept::Tls::new(
+            settings.tls.as_ref().map(accept::load_certificate).transpose()?.into(),
         );
-        let max_clients = listener::make_room_for_clients();
-        let resp_listener = listener::bind(settings.listen, "listen")?;
-        let http_listener = listener::bind(settings.http, "http")?;
-        let (listen, http) = (resp_listener.local_addr()?, http_listener.local_addr()?);
+        let max_clients = accept::raise_file_limit();
+        let (resp_listener, listen) = Listener::for_resp(settings).await?;
+        let (http_listener, http) = Listener::for_http(settings)?;
 
-        // A slow store or origin holds up the rest, and a liveness probe must not time out on that.
+        // The `http` port starts first. A slow store or origin delays all that follows, and a liveness
+        // probe must not time out meanwhile.
         let (mut tasks, started) = (JoinSet::new(), Started::default());
-        tasks.spawn(listener::accept_http(http_listener, Arc::clone(&started), Arc::clone(&tls)));
+        tasks.spawn(accept::http_clients(http_listener, Arc::clone(&started), Arc::clone(&tls)));
 
         let wall = config.store.connect().await?;
         let events = wall.events();
@@ -54,14 +58,14 @@ impl Server {
         let service = Service::new(wall, routes, settings.password.as_deref(), max_clients);
         started.get_or_init(|| Arc::clone(&service));
 
-        tasks.spawn(listener::accept_resp(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
-        let follower = Arc::clone(&service);
-        tasks.spawn(async move { follower.alerts.follow(events).await });
+        tasks.spawn(accept::resp_clients(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
+        let recorder = Arc::clone(&service);
+        tasks.spawn(async move { recorder.alerts.follow(events).await });
         let mut server = Self {
             service,
             listen,
             http,
-            fixed: (settings.clone(), config.store.clone()),
+            initial: (settings.clone(), config.store.clone()),
             tls,
             tasks,
         };
@@ -91,9 +95,11 @@ impl Server {
 
     async fn try_reload(&mut self, file: &Path) -> Result<()> {
         let config = Config::load(file)?;
-        let ((old, old_store), new, new_store) = (&self.fixed, &config.server, &config.store);
+        let ((old, old_store), new, new_store) = (&self.initial, &config.server, &config.store);
         let changes = [
             ("`listen`", old.listen != new.listen),
+            ("`socket_mode`", old.socket_mode != new.socket_mode),
+            ("`client_memory`", old.client_memory != new.client_memory),
             ("`http`", old.http != new.http),
             ("`password`", old.password != new.password),
             ("whether TLS is used", old.tls.is_some() != new.tls.is_some()),
@@ -108,7 +114,7 @@ impl Server {
                 "a reload can't change {setting}; restart the server, or undo that change"
             );
         }
-        let certificate = new.tls.as_ref().map(listener::load_certificate).transpose()?;
+        let certificate = new.tls.as_ref().map(accept::load_certificate).transpose()?;
         let routes =
             Routes::build(&config, &self.service.wall, Some(&self.service.routes.load_full()))
                 .await?;

@@ -57,7 +57,7 @@ fn a_variable_is_only_ever_a_value() {
     let text = "listen = '0.0.0.0:${PORT}'\npassword = '${SECRET} $${PORT}'\n# ${UNSET}\n\
                 store = 'redis://:${SECRET}@host:${PORT}'\nredlock = ['${WHOLE}', 'redis://:a@b/c#d@host']";
     let config = parse(text).unwrap();
-    assert_eq!(config.server.listen.port(), 7000);
+    assert_eq!(config.server.listen.port(), Some(7000));
     assert_eq!(config.server.password.as_deref(), Some("hunter2@/#%41\"\nhttp = 'x' ${PORT}"));
     assert_eq!(
         config.store.store.as_deref(),
@@ -76,6 +76,17 @@ fn each_mistake_names_its_line_and_remedy_and_no_password() {
         ("[[route]]\nkey = 'p'", &[":1: route", "[route.NAME]"]),
         ("listen = 6479", &[":1: listen", "\"127.0.0.1:6479\""]),
         ("\nlisten = '0.0.0.0:1'", &[":2: listen", "no password"]),
+        ("listen = 'unix:'", &[":1: listen", "the socket's path"]),
+        ("listen = '/run/a.sock'", &[":1: listen", "\"unix:PATH\""]),
+        ("http = 'unix:a.sock'", &[":1: http", "an IP address and a port"]),
+        ("socket_mode = '660'", &[":1: socket_mode", "for a Unix socket"]),
+        ("listen = 'unix:a'\nsocket_mode = 660", &[":2: socket_mode", "quotes"]),
+        ("listen = 'unix:a'\nsocket_mode = '999'", &[":2: socket_mode", "octal"]),
+        ("client_memory = 256", &[":1: client_memory", "a number and a unit"]),
+        ("password = 1234567890123456789012345", &[":1: password", "too large"]),
+        ("\n[max_lag]\na = 1", &[":2: max_lag", "not this table"]),
+        ("ttl = '1m'", &[":1: ttl", "under a [route.NAME]"]),
+        ("url = 'http://a'", &[":1: url", "under an [origin.NAME]"]),
         ("http = '[::]:1'", &[":1: http", "no password"]),
         ("http = 'localhost:6479'", &[":1: http", "its own port"]),
         ("password = '${EMPTY}'", &[":1: password", "empty"]),
@@ -117,6 +128,8 @@ fn each_mistake_names_its_line_and_remedy_and_no_password() {
     let route: &[(&str, &[&str])] = &[
         ("stale_if_eror = '1m'", &[":6: route.p.stale_if_eror", "did you mean `stale_if_error`?"]),
         ("store = 'redis://:hunter2@a'", &[":6: route.p.store", "top of the file"]),
+        ("name = 'a'", &[":6: route.p.name", "unknown key"]),
+        ("tags = ['a', 1]", &[":6: route.p.tags", "not this integer"]),
         ("origin = 'dbb'", &[":6: route.p.origin", "did you mean `db`?"]),
         ("origin = 'postgres://a:hunter2@b'", &[":6: route.p.origin", "[origin.NAME]"]),
         ("table = 't'", &[":6: route.p.table", "needs an origin"]),

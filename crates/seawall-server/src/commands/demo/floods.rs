@@ -1,18 +1,18 @@
-//! The four floods. Each contender gets the same reads, from the same number of callers.
+//! The four floods. Each cache gets the same reads, from the same number of callers.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-use super::contenders::{Contender, Counts, Key};
+use super::caches::{Counts, DemoCache, Key};
 use super::shop::PRODUCTS;
 
 pub(super) const CALLERS: usize = 200;
 
 pub(super) struct Flood {
     pub name: &'static str,
-    pub story: &'static str,
+    pub description: &'static str,
     pub reads: Arc<[Key]>,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Outcome {
 }
 
 impl Flood {
-    /// No two share a key, so each finds its keys uncached. The hot key's comes last.
+    /// No two share a key, so each finds its keys uncached. The flood with the hot key comes last.
     pub fn all() -> [Self; 4] {
         let mut ids: Vec<_> = (1..=PRODUCTS).map(Key::Product).collect();
         // Drawn afresh, so Seawall can only know the hot key by finding it.
@@ -48,19 +48,23 @@ impl Flood {
         ]
     }
 
-    fn new(name: &'static str, story: &'static str, reads: impl IntoIterator<Item = Key>) -> Self {
-        Self { name, story, reads: reads.into_iter().collect() }
+    fn new(
+        name: &'static str,
+        description: &'static str,
+        reads: impl IntoIterator<Item = Key>,
+    ) -> Self {
+        Self { name, description, reads: reads.into_iter().collect() }
     }
 
-    pub async fn send<C: Contender>(&self, contender: &Arc<C>) -> Result<Outcome> {
-        let before = contender.counts();
+    pub async fn send<C: DemoCache>(&self, cache: &Arc<C>) -> Result<Outcome> {
+        let before = cache.counts();
         let mut callers = JoinSet::new();
         for caller in 0..CALLERS {
-            let (contender, reads) = (Arc::clone(contender), Arc::clone(&self.reads));
+            let (cache, reads) = (Arc::clone(cache), Arc::clone(&self.reads));
             callers.spawn(async move {
                 let mut found = 0;
                 for index in (caller..reads.len()).step_by(CALLERS) {
-                    found += usize::from(contender.read(reads[index]).await?);
+                    found += usize::from(cache.read(reads[index]).await?);
                     // Otherwise one caller could finish its hits before the next had begun.
                     tokio::task::yield_now().await;
                 }
@@ -68,7 +72,7 @@ impl Flood {
             });
         }
         let found = callers.join_all().await.into_iter().sum::<Result<_>>()?;
-        let after = contender.counts();
+        let after = cache.counts();
         let counts = Counts {
             queries: after.queries - before.queries,
             store_reads: after.store_reads - before.store_reads,

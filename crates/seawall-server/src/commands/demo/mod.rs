@@ -1,6 +1,6 @@
 //! `seawall demo`
 
-mod contenders;
+mod caches;
 mod floods;
 mod shop;
 
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use tokio::sync::mpsc;
 
-use self::contenders::{CacheAside, Contender, Protected};
+use self::caches::{CacheAside, DemoCache, Protected};
 use self::floods::{CALLERS, Flood, Outcome};
 use self::shop::{CONNECTIONS, ORDERS, PRODUCTS, Shop};
 use crate::routes::Routes;
@@ -98,7 +98,7 @@ impl Demo<'_> {
     async fn send(&self, flood: &Flood) -> Result<[Outcome; 2]> {
         let (plain, protected) =
             (flood.send(&self.plain).await?, flood.send(&self.protected).await?);
-        let Flood { name, story, reads, .. } = flood;
+        let Flood { name, description, reads, .. } = flood;
         ensure!(
             plain.found == protected.found,
             "{name}: the caches found {} and {} values",
@@ -108,12 +108,13 @@ impl Demo<'_> {
         let [reads, plain_queries, protected_queries] =
             [reads.len() as u64, plain.counts.queries, protected.counts.queries]
                 .map(|it| HumanCount(it).to_string());
-        say!("{name:<13}{story:<37}{reads:>8}{plain_queries:>13}{protected_queries:>9}");
+        say!("{name:<13}{description:<37}{reads:>8}{plain_queries:>13}{protected_queries:>9}");
         Ok([plain, protected])
     }
 
     async fn stay_up(&self, shop: &Shop) -> Result<()> {
-        let (port, page) = (self.server.listen.port(), self.server.page_url());
+        let port = self.server.listen.port().context("the demo listens on TCP")?;
+        let page = self.server.page_url();
         say!("\nSeawall is still serving the shop. Its status page is {page}");
         say!("and its config is {}. In another terminal, try:\n", shop.config_file().display());
         for (command, effect) in [
@@ -135,8 +136,8 @@ impl Demo<'_> {
             if presses.recv().await.is_none() {
                 return Ok(());
             }
-            self.plain.empty().await?;
-            self.protected.empty().await?;
+            self.plain.clear().await?;
+            self.protected.clear().await?;
             self.compare().await?;
         }
     }

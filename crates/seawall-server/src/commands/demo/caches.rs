@@ -35,10 +35,10 @@ pub(super) struct Counts {
     pub store_reads: u64,
 }
 
-pub(super) trait Contender: Send + Sync + 'static {
+pub(super) trait DemoCache: Send + Sync + 'static {
     /// Tells whether the key has a value.
     fn read(&self, key: Key) -> impl Future<Output = Result<bool>> + Send;
-    fn empty(&self) -> impl Future<Output = Result<()>>;
+    fn clear(&self) -> impl Future<Output = Result<()>>;
     fn counts(&self) -> Counts;
 }
 
@@ -46,7 +46,8 @@ pub(super) trait Contender: Send + Sync + 'static {
 pub(super) struct CacheAside {
     cache: Mutex<HashMap<Key, Vec<Vec<rusqlite::types::Value>>>>,
     idle: Mutex<Vec<Connection>>,
-    turns: Semaphore,
+    /// One permit for each connection in `idle`.
+    permits: Semaphore,
     queries: AtomicU64,
     store_reads: AtomicU64,
 }
@@ -58,7 +59,7 @@ impl CacheAside {
         Ok(Self {
             cache: Mutex::default(),
             idle: Mutex::new((0..CONNECTIONS).map(open).collect::<Result<_, _>>()?),
-            turns: Semaphore::new(CONNECTIONS),
+            permits: Semaphore::new(CONNECTIONS),
             queries: AtomicU64::new(0),
             store_reads: AtomicU64::new(0),
         })
@@ -69,7 +70,7 @@ impl CacheAside {
             Key::Product(id) => ("SELECT * FROM products WHERE id = ?".to_owned(), id),
             Key::Bestsellers { days } => (BESTSELLERS.replace("{days}", "?"), days),
         };
-        let _turn = self.turns.acquire().await?;
+        let _permit = self.permits.acquire().await?;
         let connection = self.idle.lock().pop().context("a connection was lost")?;
         self.queries.fetch_add(1, Relaxed);
         let query = move || -> rusqlite::Result<_> {
@@ -88,7 +89,7 @@ impl CacheAside {
     }
 }
 
-impl Contender for CacheAside {
+impl DemoCache for CacheAside {
     async fn read(&self, key: Key) -> Result<bool> {
         self.store_reads.fetch_add(1, Relaxed);
         if self.cache.lock().contains_key(&key) {
@@ -102,7 +103,7 @@ impl Contender for CacheAside {
         Ok(found)
     }
 
-    async fn empty(&self) -> Result<()> {
+    async fn clear(&self) -> Result<()> {
         self.cache.lock().clear();
         Ok(())
     }
@@ -115,7 +116,7 @@ impl Contender for CacheAside {
 /// The routes of the running server.
 pub(super) struct Protected(pub Arc<Routes>);
 
-impl Contender for Protected {
+impl DemoCache for Protected {
     async fn read(&self, key: Key) -> Result<bool> {
         let key = key.to_string();
         let Resolved::Key(route, key) = self.0.resolve(key.as_bytes()) else {
@@ -124,7 +125,7 @@ impl Contender for Protected {
         Ok(route.cache.get(&*key).await?.is_some())
     }
 
-    async fn empty(&self) -> Result<()> {
+    async fn clear(&self) -> Result<()> {
         for route in self.0.iter() {
             route.cache.clear().await?;
         }
