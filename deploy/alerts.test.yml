@@ -16,6 +16,8 @@ tests:
       - { series: 'seawall_filter_misses_total{route="product"}', values: 7+0x20 }
       - { series: seawall_connections, values: 500+0x20 }
       - { series: seawall_connections_limit, values: 10000+0x20 }
+      - { series: seawall_evicted_connections_total, values: 7+0x20 }
+      - { series: seawall_dropped_log_lines_total, values: 7+0x20 }
       - { series: seawall_reload_failed, values: 0+0x20 }
     promql_expr_test:
       - { expr: count(ALERTS), eval_time: 10m, exp_samples: [] }
@@ -35,8 +37,10 @@ tests:
       - { series: 'seawall_filter_misses_total{route="product"}', values: 0+1x20 }
       - { series: seawall_connections, values: 9500+0x20 }
       - { series: seawall_connections_limit, values: 10000+0x20 }
+      - { series: seawall_evicted_connections_total, values: 0+1x20 }
+      - { series: seawall_dropped_log_lines_total, values: 0+1x20 }
       - { series: seawall_reload_failed, values: 1+0x20 }
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{ labels: "{}", value: 10 }]
+        exp_samples: [{ labels: "{}", value: 12 }]

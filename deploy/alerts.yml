@@ -66,6 +66,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its connections"
 
+      - alert: SeawallEvictingClients
+        expr: increase(seawall_evicted_connections_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} closed clients that stalled with too much of its memory"
+
+      - alert: SeawallDroppingLogLines
+        expr: increase(seawall_dropped_log_lines_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The log of {{ $labels.instance }} isn't being read"
+
       - alert: SeawallReloadFailed
         expr: seawall_reload_failed == 1
         labels: { severity: warning }

@@ -27,7 +27,7 @@ fn parse(input: &[u8], piece_len: usize, limits: Limits) -> (Vec<Words>, Option<
             Ok(None) => end = input.len().min(end + piece_len),
             Err(error) => return (requests, Some(error)),
         }
-        parser.rest();
+        parser.shrink();
     }
 }
 

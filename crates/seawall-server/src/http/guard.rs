@@ -23,13 +23,14 @@ pub(super) const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
+/// The response that turns a request away, or `None` if it may go on.
 pub(super) fn refusal(
     headers: &HeaderMap,
     password: Option<&Password>,
 ) -> Option<Response<String>> {
     match password {
         Some(password)
-            if offered_password(headers).is_some_and(|offered| password.is(&offered)) =>
+            if offered_password(headers).is_some_and(|offered| password.matches(&offered)) =>
         {
             None
         }
@@ -67,7 +68,7 @@ fn offered_password(headers: &HeaderMap) -> Option<Vec<u8>> {
 /// A site can point its own name at 127.0.0.1 (DNS rebinding), and its pages then share this port's origin.
 /// They can't hide that name from the `Host` header.
 fn names_this_machine(headers: &HeaderMap) -> bool {
-    // Every browser sends the header.
+    // Every browser sends the header, so a request without it is from no web page.
     let Some(host) = headers.get(header::HOST) else { return true };
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let host = authority.host();

@@ -15,13 +15,17 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
 
 #[rustfmt::skip]
-const OF_SERVER: &[Metric<Stats>] = &[
+const SERVER_METRICS: &[Metric<Stats>] = &[
     ("ready", Gauge, "1 after the warm-up, until a stop.", |s| s.ready.into()),
     ("reload_failed", Gauge, "1 while the last reload has failed.", |s| s.reload_failed.into()),
     ("tasks", Gauge, "Tasks alive: connections, loads and upkeep.", |s| s.tasks as u64),
     ("connections", Gauge, "Open Redis-protocol connections.", |s| s.connections.open as u64),
     ("connections_limit", Gauge, "The most connections allowed.", |s| s.connections.limit as u64),
     ("refused_connections", Counter, "Connections refused at the limit.", |s| s.connections.refused),
+    ("client_memory_bytes", Gauge, "Memory of requests and replies.", |s| s.client_memory.bytes as u64),
+    ("client_memory_limit_bytes", Gauge, "The setting client_memory.", |s| s.client_memory.limit as u64),
+    ("evicted_connections", Counter, "Connections closed for stalling over their share of memory.", |s| s.client_memory.evicted_connections),
+    ("dropped_log_lines", Counter, "Log lines that standard error didn't take.", |s| s.dropped_log_lines),
     ("store_nodes", Gauge, "Nodes of the store.", |s| s.store.nodes as u64),
     ("store_nodes_up", Gauge, "Nodes of the store that answer.", |s| s.store.nodes_up as u64),
     ("store_pushes", Gauge, "1 if the store pushes invalidations.", |s| s.store.pushes.into()),
@@ -31,7 +35,7 @@ const OF_SERVER: &[Metric<Stats>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_ORIGIN: &[Metric<Origin>] = &[
+const ORIGIN_METRICS: &[Metric<Origin>] = &[
     ("origin_running", Gauge, "Queries running.", |o| o.running as u64),
     ("origin_queued", Gauge, "Loads waiting for their turn.", |o| o.queued as u64),
     ("origin_breaker_open", Gauge, "1 while the breaker is open.", |o| o.breaker_open.into()),
@@ -51,16 +55,16 @@ struct Metrics(Stats);
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (stats, out) = (&self.0, &mut encoder);
-        family(
+        write_metric(
             out,
             ("build_info", Gauge, "The version, as a label."),
             [([("version", stats.version)], 1)],
         )?;
-        for &(name, kind, help, value) in OF_SERVER {
-            family(out, (name, kind, help), [([], value(stats))])?;
+        for &(name, kind, help, value) in SERVER_METRICS {
+            write_metric(out, (name, kind, help), [([], value(stats))])?;
         }
         let alerts = stats.alert_counts.iter().map(|(&kind, &count)| ([("kind", kind)], count));
-        family(out, ("alerts", Counter, "Alerts, after rate limiting."), alerts)?;
+        write_metric(out, ("alerts", Counter, "Alerts, after rate limiting."), alerts)?;
 
         let reads = stats.routes.iter().flat_map(|route| {
             route
@@ -68,26 +72,26 @@ impl Collector for Metrics {
                 .iter()
                 .map(|(&outcome, &count)| ([("route", &*route.name), ("outcome", outcome)], count))
         });
-        family(
+        write_metric(
             out,
             ("reads", Counter, "Reads, by the tier that answered or by what went wrong."),
             reads,
         )?;
         let routes = || stats.routes.iter().map(|route| ([("route", &*route.name)], route));
         for &(name, help, _) in ROUTE_COUNTERS {
-            family(
+            write_metric(
                 out,
                 (name, Counter, help),
                 routes().map(|(label, it)| (label, it.counters[name])),
             )?;
         }
-        family(
+        write_metric(
             out,
             ("filter_bytes", Gauge, "Memory of the filter; 0 while it rejects nothing."),
             routes().map(|(label, it)| (label, it.filter_bytes.unwrap_or(0) as u64)),
         )?;
-        for &(name, kind, help, value) in OF_ORIGIN {
-            family(
+        for &(name, kind, help, value) in ORIGIN_METRICS {
+            write_metric(
                 out,
                 (name, kind, help),
                 stats.origins.iter().map(|it| ([("origin", &*it.name)], value(it))),
@@ -121,7 +125,8 @@ impl fmt::Debug for Metrics {
     }
 }
 
-fn family<'a, const LABELS: usize>(
+/// Writes one metric, with a sample for each set of labels.
+fn write_metric<'a, const LABELS: usize>(
     out: &mut DescriptorEncoder<'_>,
     (name, kind, help): (&str, MetricType, &str),
     samples: impl IntoIterator<Item = ([(&'a str, &'a str); LABELS], u64)>,

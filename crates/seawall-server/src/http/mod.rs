@@ -34,12 +34,12 @@ const PAGE: [(&str, &str, &str); 5] = [
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
 ];
 
-/// The service, once the server has started. This port answers before then.
-pub(crate) type Started = Arc<OnceLock<Arc<Service>>>;
+/// Empty until the server has started. This port answers health checks before then.
+pub(crate) type ServiceCell = Arc<OnceLock<Arc<Service>>>;
 
-pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, started: Started) {
+pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service: ServiceCell) {
     let handler = service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(respond(&request, started.get().map(Arc::as_ref))))
+        std::future::ready(Ok::<_, Infallible>(respond(&request, service.get().map(Arc::as_ref))))
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -50,7 +50,7 @@ pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, started:
 }
 
 fn respond<B>(request: &Request<B>, service: Option<&Service>) -> Response<String> {
-    let mut response = route(request, service);
+    let mut response = dispatch(request, service);
     for (name, value) in guard::HEADERS {
         response
             .headers_mut()
@@ -59,7 +59,7 @@ fn respond<B>(request: &Request<B>, service: Option<&Service>) -> Response<Strin
     response
 }
 
-fn route<B>(request: &Request<B>, service: Option<&Service>) -> Response<String> {
+fn dispatch<B>(request: &Request<B>, service: Option<&Service>) -> Response<String> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let refusal = text(
             StatusCode::METHOD_NOT_ALLOWED,

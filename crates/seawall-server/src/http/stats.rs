@@ -1,4 +1,4 @@
-//! One look at the server: the body of `/stats`, and the source of `/metrics`.
+//! A snapshot of the server: the body of `/stats`, and the source of `/metrics`.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
@@ -38,6 +38,8 @@ pub(super) struct Stats {
     pub reload_failed: bool,
     pub tasks: usize,
     pub connections: Connections,
+    pub client_memory: ClientMemory,
+    pub dropped_log_lines: u64,
     pub store: Store,
     pub local: Local,
     pub routes: Vec<RouteStats>,
@@ -52,6 +54,13 @@ pub(super) struct Connections {
     pub open: usize,
     pub limit: usize,
     pub refused: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct ClientMemory {
+    pub bytes: usize,
+    pub limit: usize,
+    pub evicted_connections: u64,
 }
 
 #[derive(Serialize)]
@@ -126,6 +135,12 @@ impl Stats {
                 limit: clients.limit(),
                 refused: clients.refused(),
             },
+            client_memory: ClientMemory {
+                bytes: service.memory.used(),
+                limit: service.memory.limit(),
+                evicted_connections: service.memory.evictions(),
+            },
+            dropped_log_lines: crate::logs::dropped_lines(),
             store: Store {
                 kind: status.store.kind.to_owned(),
                 pushes: status.store.pushes,

@@ -1,10 +1,12 @@
-//! Byte queues whose memory belongs to the thread, so that an idle connection holds none.
+//! Byte queues that borrow their memory from the thread, so that an idle connection holds none.
 
 use std::cell::RefCell;
 
-/// Memory that has grown past this is freed rather than lent again.
+/// Memory that has grown past this is freed, and not kept for the next buffer.
 const MAX_SPARE_CAPACITY: usize = 256 << 10;
 const MAX_SPARES: usize = 4;
+/// The unused capacity that a buffer may keep, however little it holds.
+const SLACK: usize = 32 << 10;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -29,15 +31,17 @@ impl Buffer {
         self.len() == 0
     }
 
+    /// The bytes in memory, which include those that were consumed and are yet to be removed.
+    pub fn size(&self) -> usize {
+        if self.is_empty() { 0 } else { self.bytes.len() }
+    }
+
     /// The place to append to.
     pub fn end(&mut self) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
             self.bytes = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
-        } else if self.consumed > self.len() {
-            // Moving fewer bytes than were consumed keeps the total work linear.
-            self.bytes.drain(..self.consumed);
-            self.consumed = 0;
         }
+        self.compact();
         &mut self.bytes
     }
 
@@ -50,18 +54,31 @@ impl Buffer {
         self.consumed = 0;
     }
 
-    /// Gives the memory back to the thread, if nothing is left in it.
-    pub fn rest(&mut self) {
-        if !self.is_empty() || self.bytes.capacity() == 0 {
-            return;
-        }
-        self.clear();
-        let bytes = std::mem::take(&mut self.bytes);
-        SPARES.with_borrow_mut(|spares| {
-            if bytes.capacity() <= MAX_SPARE_CAPACITY && spares.len() < MAX_SPARES {
-                spares.push(bytes);
+    /// Gives up the memory that isn't needed. That of an empty buffer goes back to the thread.
+    pub fn shrink(&mut self) {
+        if !self.is_empty() {
+            self.compact();
+            if self.bytes.capacity() > 2 * self.bytes.len() + SLACK {
+                // A copy, since the allocator may leave a block that it shrinks as large as it was.
+                self.bytes = self.bytes.clone();
             }
-        });
+        } else if self.bytes.capacity() > 0 {
+            self.clear();
+            let bytes = std::mem::take(&mut self.bytes);
+            SPARES.with_borrow_mut(|spares| {
+                if bytes.capacity() <= MAX_SPARE_CAPACITY && spares.len() < MAX_SPARES {
+                    spares.push(bytes);
+                }
+            });
+        }
+    }
+
+    /// Removes the consumed bytes once they outnumber the rest, which keeps the total work linear.
+    fn compact(&mut self) {
+        if self.consumed > self.len() {
+            self.bytes.drain(..self.consumed);
+            self.consumed = 0;
+        }
     }
 }
 

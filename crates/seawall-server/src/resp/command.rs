@@ -43,6 +43,8 @@ pub(super) enum Command<'a> {
     ConfigGet(Arguments<'a>),
     Describe(Describe<'a>),
     Select,
+    Unwatch,
+    Reset,
     Multi,
     Exec,
     Discard,
@@ -61,6 +63,7 @@ pub(super) struct Credentials<'a> {
     pub password: &'a [u8],
 }
 
+/// The forms of `CLIENT`.
 pub(super) enum Client<'a> {
     Id,
     Info,
@@ -114,9 +117,10 @@ pub(super) const COMMANDS: &[Spec] = &[
     spec("SW.CLEAR", "route", 2, 0, "Invalidates every key of a route"),
     spec("SW.HOTKEYS", "[count]", -1, 0, "Lists the hottest keys with their reads a second"),
     spec("SW.EXPLAIN", "key", 2, 1, "Gives a key's route, state and remaining life"),
-    spec("MULTI", "", 1, 0, "Starts a group of commands"),
-    spec("EXEC", "", 1, 0, "Runs the group, without isolation"),
-    spec("DISCARD", "", 1, 0, "Drops the group"),
+    spec("MULTI", "", 1, 0, "Starts a transaction"),
+    spec("EXEC", "", 1, 0, "Runs the transaction, without isolation"),
+    spec("DISCARD", "", 1, 0, "Drops the transaction"),
+    spec("UNWATCH", "", 1, 0, "Answers OK, as no key is ever watched"),
     spec("PING", "[message]", -1, 0, "Answers PONG, or the message"),
     spec("ECHO", "message", 2, 0, "Answers the message"),
     spec("HELLO", "[2|3 [AUTH user password] [SETNAME name]]", -1, 0, "Chooses the protocol"),
@@ -144,6 +148,7 @@ pub(super) const COMMANDS: &[Spec] = &[
         0,
         "Gives the settings that Redis tools ask for",
     ),
+    spec("RESET", "", 1, 0, "Drops the transaction, the name, the protocol and the login"),
     spec("QUIT", "", 1, 0, "Closes the connection"),
 ];
 
@@ -157,7 +162,7 @@ impl Spec {
         if self.arity < 0 { words >= -self.arity } else { words == self.arity }
     }
 
-    fn misused(&self, problem: &str) -> Reply {
+    fn usage_error(&self, problem: &str) -> Reply {
         let form = format!("{} {}", self.name, self.syntax);
         usage(format_args!(
             "{problem} for '{}' command; use {}",
@@ -178,16 +183,16 @@ impl<'a> Command<'a> {
         }
         let spec = Spec::named(name).ok_or_else(|| unknown(name))?;
         if !spec.takes(arguments.len()) {
-            return Err(spec.misused("wrong number of arguments"));
+            return Err(spec.usage_error("wrong number of arguments"));
         }
         if arguments.len() > MAX_KEYS {
             return Err(invalid(format_args!("a command takes at most {MAX_KEYS} keys; split it")));
         }
-        Self::read(spec.name, arguments)?.ok_or_else(|| spec.misused("syntax error"))
+        Self::from_arguments(spec.name, arguments)?.ok_or_else(|| spec.usage_error("syntax error"))
     }
 
     /// Gives `None` for arguments that don't fit the command's syntax.
-    fn read(name: &str, all: Arguments<'a>) -> Result<Option<Self>, Reply> {
+    fn from_arguments(name: &str, all: Arguments<'a>) -> Result<Option<Self>, Reply> {
         let first: ArrayVec<&[u8], 6> = all.take(6).collect();
         let mut rest = all;
         rest.next();
@@ -239,6 +244,8 @@ impl<'a> Command<'a> {
             ("MULTI", _) => Self::Multi,
             ("EXEC", _) => Self::Exec,
             ("DISCARD", _) => Self::Discard,
+            ("UNWATCH", _) => Self::Unwatch,
+            ("RESET", _) => Self::Reset,
             ("QUIT", _) => Self::Quit,
             _ => return Ok(None),
         }))

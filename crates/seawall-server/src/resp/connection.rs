@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::BufMut;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Sleep, sleep, timeout};
 
@@ -14,15 +17,13 @@ use super::errors::{coded, usage};
 use super::parser::Parser;
 use super::pipeline::Pipeline;
 use super::session::{Next, Session};
+use super::stall::{STALL_DEADLINE, StallTimer};
 use crate::service::{Service, StopWatcher};
 
 const READ_SIZE: usize = 16 << 10;
-/// Many clients send a whole pipeline before they read. Reading on while replies wait keeps both sides from
-/// blocking, and shows when the client has gone.
-const READ_AHEAD: usize = 8 << 20;
+/// How far the reading runs ahead of the requests that have been taken, while the client reads its replies.
+const READ_AHEAD: usize = 256 << 10;
 const AUTH_DEADLINE: Duration = Duration::from_secs(10);
-/// How long a client may sit in the middle of a request, or leave replies unread.
-const STALL_DEADLINE: Duration = Duration::from_secs(60);
 /// Other connections get their turn after this many batches.
 const BATCHES_PER_TURN: usize = 16;
 
@@ -30,7 +31,7 @@ const BATCHES_PER_TURN: usize = 16;
 pub(crate) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(stream: S, service: Arc<Service>) {
     let mut connection = Connection::new(stream, service);
     poll_fn(|cx| connection.poll(cx)).await;
-    if !connection.pipeline.is_broken() {
+    if !connection.pipeline.is_disconnected() {
         Box::pin(close(&mut connection.stream)).await;
     }
 }
@@ -58,26 +59,28 @@ async fn close<S: AsyncRead + AsyncWrite + Unpin>(stream: &mut S) {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
-    /// No more is read. What has arrived is run.
-    Ending,
+    /// No more is read. The requests that have arrived still run.
+    Closing,
 }
 
 struct Connection<S> {
     stream: S,
     state: State,
     input: Buffer,
-    /// The requests of a `MULTI` group, which go ahead of `input`.
-    group: Buffer,
+    /// The requests of a transaction that `EXEC` has released. They go ahead of `input`.
+    transaction: Buffer,
     parser: Parser,
     /// Whether every whole request in `input` has been taken.
-    starved: bool,
+    needs_input: bool,
+    /// Exists while the rest of a request can't be read for lack of memory.
+    memory_wait: Option<BoxFuture<'static, ()>>,
     session: Session,
     pipeline: Pipeline,
     /// Whether TLS may still hold bytes that were written.
-    unflushed: bool,
+    needs_flush: bool,
     stop: StopWatcher,
     auth_deadline: Option<Pin<Box<Sleep>>>,
-    stall_deadline: Option<Pin<Box<Sleep>>>,
+    stall: StallTimer,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
@@ -86,72 +89,116 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             stream,
             state: State::Open,
             input: Buffer::default(),
-            group: Buffer::default(),
+            transaction: Buffer::default(),
             parser: Parser::default(),
-            starved: true,
-            pipeline: Pipeline::default(),
-            unflushed: false,
+            needs_input: true,
+            memory_wait: None,
+            pipeline: Pipeline::new(service.memory.open_account()),
+            needs_flush: false,
             stop: service.stop.watcher(),
             auth_deadline: service.password.is_some().then(|| Box::pin(sleep(AUTH_DEADLINE))),
-            stall_deadline: None,
+            stall: StallTimer::default(),
             session: Session::new(service),
         }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        // First, so that a stranger can't outrun it by never pausing.
+        // This comes first, so that a client that never pauses can't put it off.
         self.enforce_auth_deadline(cx);
         for _ in 0..BATCHES_PER_TURN {
+            // Each step tells whether it did anything.
             let progressed =
-                self.read(cx) | self.take_requests() | self.pipeline.advance(cx) | self.write(cx);
-            if progressed || self.enforce_stall_deadline(cx) {
+                self.read(cx) | self.take_requests() | self.run_jobs(cx) | self.write(cx);
+            if progressed {
+                self.settle_account();
                 continue;
             }
-            if self.state != State::Open && self.starved {
+            self.shrink_buffers();
+            if self.close_if_stalled(cx) {
+                continue;
+            }
+            if self.state == State::Closing && self.needs_input {
                 self.session.leases.release_all();
-                if self.pipeline.is_empty() && !self.unflushed {
+                if self.pipeline.is_empty() && !self.needs_flush {
                     return Poll::Ready(());
                 }
             }
-            self.input.rest();
-            self.group.rest();
-            self.pipeline.output.rest();
-            self.parser.rest();
             return Poll::Pending;
         }
+        self.shrink_buffers();
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 
     fn read(&mut self, cx: &mut Context<'_>) -> bool {
-        if self.state != State::Open {
+        if self.state == State::Closing {
             return false;
         }
-        if self.stop.has_fired(cx) {
-            self.end();
+        // At a stop there is one last read, for the requests that have already arrived.
+        let (limit, is_stopping) = (self.read_limit(cx), self.stop.has_fired(cx));
+        if is_stopping {
+            self.stop_reading();
         }
-        // The parser bounds a request that is still arriving.
-        if !self.starved && self.input.len() >= READ_AHEAD.min(self.session.limits().request_len) {
-            return self.state != State::Open;
+        if limit == 0 {
+            return is_stopping;
         }
         let end = self.input.end();
         end.reserve(READ_SIZE);
-        match pin!(self.stream.read_buf(end)).poll(cx) {
-            Poll::Pending => return self.state != State::Open,
-            Poll::Ready(Ok(1..)) => (self.starved, self.stall_deadline) = (false, None),
-            // A reset, too, leaves requests that the client did send.
-            Poll::Ready(Ok(0) | Err(_)) => self.end(),
+        match pin!(self.stream.read_buf(&mut end.limit(limit))).poll(cx) {
+            Poll::Pending => return is_stopping,
+            Poll::Ready(Ok(1..)) => {
+                self.needs_input = false;
+                self.stall.reset();
+            }
+            // Even after a reset, the requests that the client did send are run.
+            Poll::Ready(Ok(0) | Err(_)) => self.stop_reading(),
         }
         true
     }
 
+    /// How many bytes may be read now.
+    fn read_limit(&mut self, cx: &mut Context<'_>) -> usize {
+        let account = &self.pipeline.account;
+        let room = account.room_for_requests();
+        if self.needs_input && room == 0 {
+            let wait = self.memory_wait.get_or_insert_with(|| {
+                let account = Arc::clone(account);
+                async move { account.wait_for(|it| it.room_for_requests() > 0).await }.boxed()
+            });
+            if wait.poll_unpin(cx).is_pending() {
+                return 0;
+            }
+            self.memory_wait = None;
+            return account.room_for_requests().max(READ_SIZE);
+        }
+        self.memory_wait = None;
+        let max_input = if self.needs_input {
+            // The parser bounds a request that is still arriving.
+            usize::MAX
+        } else if !self.session.is_authenticated() {
+            self.session.limits().request_len
+        } else if self.has_unsent_replies() {
+            // Many clients send a whole pipeline before they read. Unless the server takes all of it,
+            // each side waits for the other.
+            usize::MAX
+        } else {
+            READ_AHEAD
+        };
+        room.min(max_input.saturating_sub(self.input.len()))
+    }
+
     fn take_requests(&mut self) -> bool {
-        if self.starved || !self.pipeline.has_room() {
+        if self.needs_input {
+            return false;
+        }
+        self.pipeline.begin_batch();
+        if !self.pipeline.has_room() {
             return false;
         }
         let routes = self.session.service.routes.load();
-        while !self.starved && self.pipeline.has_room() {
-            let source = if self.group.is_empty() { &mut self.input } else { &mut self.group };
+        while !self.needs_input && self.pipeline.has_room() {
+            let source =
+                if self.transaction.is_empty() { &mut self.input } else { &mut self.transaction };
             let next = match self.parser.parse(source.unread(), self.session.limits()) {
                 Ok(Some(request)) => {
                     let len = request.frame.len();
@@ -160,7 +207,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                     next
                 }
                 Ok(None) => {
-                    self.starved = true;
+                    self.needs_input = true;
                     break;
                 }
                 Err(error) => {
@@ -171,46 +218,70 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             };
             match next {
                 Next::Continue => {}
-                Next::Run(requests) => self.group = requests.into(),
-                Next::Close => self.abandon_input(),
+                Next::Run(requests) => self.transaction = requests.into(),
+                Next::Close => self.discard_input(),
             }
         }
         true
     }
 
+    fn run_jobs(&mut self, cx: &mut Context<'_>) -> bool {
+        let moved = self.pipeline.advance(cx);
+        let is_aborted = self.pipeline.is_aborted();
+        if is_aborted {
+            self.stop_reading();
+            self.stop_writing();
+        }
+        moved || is_aborted
+    }
+
     fn write(&mut self, cx: &mut Context<'_>) -> bool {
-        let is_broken = self.pipeline.is_broken();
-        let output = &mut self.pipeline.output;
-        if is_broken {
+        let is_disconnected = self.pipeline.is_disconnected();
+        let (stream, output) = (Pin::new(&mut self.stream), &mut self.pipeline.output);
+        if is_disconnected {
             let had_output = !output.is_empty();
             output.clear();
             return had_output;
         }
-        let result = if !output.is_empty() {
-            Pin::new(&mut self.stream).poll_write(cx, output.unread()).map(
-                |written| match written {
-                    Ok(len @ 1..) => {
-                        output.consume(len);
-                        self.unflushed = true;
-                        true
-                    }
-                    Ok(0) | Err(_) => false,
-                },
-            )
-        } else if self.unflushed {
-            Pin::new(&mut self.stream).poll_flush(cx).map(|flushed| {
-                self.unflushed = false;
-                flushed.is_ok()
-            })
+        let succeeded = if !output.is_empty() {
+            let Poll::Ready(written) = stream.poll_write(cx, output.unread()) else { return false };
+            let len = written.unwrap_or(0);
+            output.consume(len);
+            self.needs_flush = true;
+            len > 0
+        } else if self.needs_flush {
+            let Poll::Ready(flushed) = stream.poll_flush(cx) else { return false };
+            self.needs_flush = false;
+            flushed.is_ok()
         } else {
             return false;
         };
-        match result {
-            Poll::Pending => return false,
-            Poll::Ready(true) => self.stall_deadline = None,
-            Poll::Ready(false) => self.break_off(),
+        if succeeded {
+            self.stall.reset();
+        } else {
+            // The reading goes on, since a socket that has failed may still hold requests.
+            self.stop_writing();
         }
         true
+    }
+
+    fn has_unsent_replies(&self) -> bool {
+        self.needs_flush || !self.pipeline.output.is_empty()
+    }
+
+    fn shrink_buffers(&mut self) {
+        self.input.shrink();
+        self.transaction.shrink();
+        self.pipeline.output.shrink();
+        self.parser.shrink();
+        self.settle_account();
+    }
+
+    fn settle_account(&self) {
+        let requests = self.input.size() + self.transaction.size() + self.parser.size();
+        self.pipeline.account.set_request_buffers(requests + self.session.transaction_size());
+        self.pipeline.update_account();
+        self.pipeline.account.settle();
     }
 
     fn enforce_auth_deadline(&mut self, cx: &mut Context<'_>) {
@@ -223,47 +294,61 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 format_args!("no password within {AUTH_DEADLINE:?}; closing"),
             ));
             self.write(cx);
-            self.abandon_input();
-            self.break_off();
+            self.discard_input();
+            self.stop_writing();
         }
     }
 
-    /// Tells whether it has passed.
-    fn enforce_stall_deadline(&mut self, cx: &mut Context<'_>) -> bool {
-        let is_input_due = self.state == State::Open
-            && self.starved
-            && (!self.input.is_empty() || self.pipeline.is_broken());
-        if !(is_input_due || self.unflushed || !self.pipeline.output.is_empty()) {
+    /// Closes a connection that waits for its client and costs too much. Tells whether it did.
+    fn close_if_stalled(&mut self, cx: &mut Context<'_>) -> bool {
+        let account = &self.pipeline.account;
+        let is_reading =
+            self.state == State::Open && self.needs_input && self.memory_wait.is_none();
+        let has_deadline = self.has_unsent_replies()
+            || is_reading && (!self.input.is_empty() || self.pipeline.is_disconnected());
+        // An open transaction has no deadline, but it can't keep memory that others need.
+        let holds_transaction =
+            is_reading && self.session.transaction_size() > 0 && account.is_past_allowance();
+        if !(has_deadline || holds_transaction) {
+            self.stall.reset();
             return false;
         }
-        let deadline = self.stall_deadline.get_or_insert_with(|| Box::pin(sleep(STALL_DEADLINE)));
-        let has_passed = deadline.as_mut().poll(cx).is_ready();
-        if has_passed {
-            self.end();
-            self.break_off();
+        let Poll::Ready(stalled_for) = self.stall.poll_tick(cx) else { return false };
+        if account.is_over_share() {
+            self.session.service.memory.count_eviction();
+            tracing::warn!(
+                client = self.session.id(),
+                bytes = account.held(),
+                "closing a client that has stalled with more than its share of `client_memory`; \
+                 have it read its replies or send shorter pipelines, or raise that setting"
+            );
+        } else if !has_deadline || stalled_for < STALL_DEADLINE {
+            return false;
         }
-        has_passed
+        self.stop_reading();
+        self.stop_writing();
+        true
     }
 
     /// Nothing more is sent. The requests that have arrived still run, since some are invalidations.
-    /// A socket that has failed may yet hold some, so this doesn't end the reading.
-    fn break_off(&mut self) {
-        self.unflushed = false;
-        self.pipeline.break_off();
+    fn stop_writing(&mut self) {
+        self.needs_flush = false;
+        self.pipeline.disconnect();
     }
 
-    fn abandon_input(&mut self) {
-        (self.input, self.group, self.parser) = Default::default();
-        self.starved = true;
-        self.end();
-    }
-
-    fn end(&mut self) {
-        self.state = State::Ending;
+    fn stop_reading(&mut self) {
+        (self.state, self.memory_wait) = (State::Closing, None);
         self.session.leases.refuse_more(if self.session.service.stop.has_fired() {
             "the server is stopping"
         } else {
             "the connection is closing, so it can't hold a lease"
         });
+    }
+
+    /// Stops reading, and drops the requests that haven't been taken.
+    fn discard_input(&mut self) {
+        (self.input, self.transaction, self.parser) = Default::default();
+        self.needs_input = true;
+        self.stop_reading();
     }
 }

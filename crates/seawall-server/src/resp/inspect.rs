@@ -3,8 +3,8 @@
 use seawall::Seawall;
 
 use super::errors::failure;
-use super::order::{Access, Claim};
-use super::pipeline::{Answer, Job};
+use super::job::{Answer, Job};
+use super::order::{Access, Footprint};
 use super::reply::Reply;
 use super::target::{OwnedTarget, Target};
 use crate::routes::{Resolved, Route, Routes};
@@ -17,7 +17,7 @@ pub(super) fn explain(routes: &Routes, key: &[u8]) -> Result<Answer, Reply> {
         };
         return Ok(Answer::Now(Reply::Map(summary(route, "malformed").into())));
     };
-    let job = Job::new(Claim::new(Access::Read, [key.as_str()]), async move {
+    let job = Job::new(Footprint::new(Access::Read, [key.as_str()]), async move {
         match route.cache.explain(key.as_str()).await {
             Ok(explanation) => Reply::Map(
                 summary(&route, &explanation.state.to_string())

@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 use seawall::{MAX_KEY_LEN, Seawall};
 
 use super::errors::{coded, failure, invalid, quoted};
-use super::order::{Access, Claim};
+use super::job::{Answer, Job};
+use super::order::{Access, Footprint};
 use super::parser::Arguments;
-use super::pipeline::{Answer, Job};
 use super::reply::Reply;
 use super::target::{Target, by_route};
 use crate::routes::Routes;
@@ -23,13 +23,14 @@ pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply>
     for key in keys {
         targets.extend(Target::find(routes, key)?.map(Target::into_owned));
     }
-    let claim = Claim::new(Access::Invalidate, targets.iter().map(|target| target.key.as_str()));
-    let job = Job::new(claim, async move {
+    let footprint =
+        Footprint::new(Access::Invalidate, targets.iter().map(|target| target.key.as_str()));
+    let job = Job::new(footprint, async move {
         let mut invalidations = Vec::new();
         for (route, keys) in by_route(&targets) {
             invalidations.push(route.cache.invalidate_many(keys));
         }
-        conclude(join_all(invalidations).await, Reply::count(count))
+        first_error_or(join_all(invalidations).await, Reply::count(count))
     });
     Ok(Answer::Later(job))
 }
@@ -43,14 +44,14 @@ pub(super) fn del_tag(
     let mut tags = HashSet::new();
     for bytes in given {
         let tag = tag(bytes)?;
-        // No entry has a tag that respelling has made too long.
+        // A spelling that is longer than any tag may be is on no entry, so it is skipped.
         let respellings = routes.tags.respellings(&tag).into_iter();
         tags.extend(respellings.filter(|tag| tag.len() <= MAX_KEY_LEN));
         tags.insert(tag);
     }
-    let job = Job::new(Claim::new(Access::InvalidateAny, []), async move {
+    let job = Job::new(Footprint::new(Access::InvalidateAny, []), async move {
         let results = join_all(tags.iter().map(|tag| wall.invalidate_tag(tag))).await;
-        conclude(results, Reply::count(count))
+        first_error_or(results, Reply::count(count))
     });
     Ok(Answer::Later(job))
 }
@@ -61,8 +62,8 @@ pub(super) fn clear(routes: &Routes, name: &[u8]) -> Result<Answer, Reply> {
         coded("NOROUTE", format_args!("no route is named {}; INFO lists the routes", quoted(name)))
     };
     let route = Arc::clone(route.ok_or_else(unknown)?);
-    let job = Job::new(Claim::new(Access::InvalidateAny, []), async move {
-        conclude([route.cache.clear().await], Reply::OK)
+    let job = Job::new(Footprint::new(Access::InvalidateAny, []), async move {
+        first_error_or([route.cache.clear().await], Reply::OK)
     });
     Ok(Answer::Later(job))
 }
@@ -77,7 +78,7 @@ fn tag(bytes: &[u8]) -> Result<String, Reply> {
     }
 }
 
-fn conclude(
+fn first_error_or(
     results: impl IntoIterator<Item = Result<(), seawall::Error>>,
     success: Reply,
 ) -> Reply {

@@ -8,17 +8,18 @@ use parking_lot::Mutex;
 use seawall::{Lease, LeaseToken};
 use tokio::time::{Instant, timeout};
 
-use super::budget::{GaveWay, Share};
 use super::command::Outcome;
 use super::errors::{coded, failure};
-use super::order::{Access, Claim};
-use super::pipeline::{Answer, Job, Pipeline};
+use super::job::{Answer, Job};
+use super::order::{Access, Footprint};
+use super::pipeline::Pipeline;
 use super::reply::Reply;
+use super::reply_space::{ReadAgain, ReplySpace};
 use super::target::{OwnedTarget, Target};
 use crate::routes::Routes;
 
 /// How long a token may wait behind earlier replies before its lease is given back.
-const TOKEN_PATIENCE: Duration = Duration::from_millis(100);
+const TOKEN_WAIT: Duration = Duration::from_millis(100);
 
 /// The leases that one connection holds. They are renewed until it closes.
 #[derive(Clone, Default)]
@@ -27,7 +28,7 @@ pub(super) struct Leases(Arc<Mutex<Held>>);
 #[derive(Default)]
 struct Held {
     by_token: HashMap<LeaseToken, Lease>,
-    /// Leases that ended elsewhere, or timed out, are swept when this many are held.
+    /// When this many are held, those that have timed out or ended on another connection are removed.
     sweep_at: usize,
     /// Why no more are kept, once the connection has begun to close.
     refusal: Option<&'static str>,
@@ -44,13 +45,16 @@ impl Leases {
         let Some(target) = Target::find(routes, key)?.map(Target::into_owned) else {
             return Ok(Answer::Now(Reply::Array(vec![Reply::Nil, Reply::Nil])));
         };
-        let claim = Claim::new(Access::Read, [target.key.as_str()]);
+        let footprint = Footprint::new(Access::Read, [target.key.as_str()]);
         let (leases, route) = (self.clone(), target.route.clone());
-        let share = pipeline.budget.share();
-        let request = LeaseRequest { target, wait, arrived: Instant::now(), share: share.clone() };
+        let space = ReplySpace::new(&pipeline.account);
+        let request = LeaseRequest { target, wait, arrived: Instant::now(), space: space.clone() };
         let job =
-            Job::new(claim, async move { request.share.read(|| request.answer(&leases)).await });
-        Ok(Answer::Later(job.reading(Some(route)).charging(share)))
+            Job::new(
+                footprint,
+                async move { request.space.read(|| request.answer(&leases)).await },
+            );
+        Ok(Answer::Later(Job { route: Some(route), space: Some(space), ..job }))
     }
 
     pub fn finish(
@@ -74,14 +78,14 @@ impl Leases {
         // The job keeps the lease, so that a client may close right after sending this.
         let lease = self.0.lock().by_token.remove(&token);
         let leases = self.clone();
-        let job = Job::new(Claim::new(Access::Fill, [key.as_str()]), async move {
+        let job = Job::new(Footprint::new(Access::Fill, [key.as_str()]), async move {
             let key = key.as_str();
             let result = match outcome {
                 Outcome::Found { value, ttl } => route.cache.fill(key, token, value, ttl).await,
                 Outcome::Absent => route.cache.fill_absent(key, token).await,
                 Outcome::Failed => route.cache.fail(key, token).await,
             };
-            // A token sent with the wrong key has ended nothing.
+            // A token that was sent with the wrong key has ended nothing, so its lease goes on.
             if let (Ok(false), Some(lease)) = (&result, lease) {
                 let _ = leases.hold(lease);
             }
@@ -90,8 +94,11 @@ impl Leases {
         Ok(Answer::Later(job))
     }
 
-    /// Keeps no lease that is won from now on. It would pass to the next waiter as the connection
-    /// closed, and both would load.
+    /// Keeps no lease that is won from now on, for a connection that is about to close. Otherwise:
+    ///
+    /// 1. This client gets a token, and starts to load.
+    /// 2. The connection closes, which releases the lease.
+    /// 3. The next waiter gets it, and loads too.
     pub fn refuse_more(&self, reason: &'static str) {
         self.0.lock().refusal = Some(reason);
     }
@@ -120,7 +127,7 @@ struct LeaseRequest {
     target: OwnedTarget,
     wait: Option<Duration>,
     arrived: Instant,
-    share: Arc<Share>,
+    space: Arc<ReplySpace>,
 }
 
 impl LeaseRequest {
@@ -131,7 +138,7 @@ impl LeaseRequest {
     /// 3. Replies go in order, so neither learns that it should load.
     ///
     /// So such a lease is given back, and asked for again once its reply can go out.
-    async fn answer(&self, leases: &Leases) -> Result<Reply, GaveWay> {
+    async fn answer(&self, leases: &Leases) -> Result<Reply, ReadAgain> {
         let OwnedTarget { route, key } = &self.target;
         let left = |limit: Duration| limit.saturating_sub(self.arrived.elapsed());
         let leased = match route.cache.lease(key.as_str(), self.wait.map(left)).await {
@@ -139,11 +146,11 @@ impl LeaseRequest {
             Err(error) => return Ok(failure(error)),
         };
         route.window.observe(leased.value.as_deref());
-        self.share.charge(leased.value.as_deref())?;
+        self.space.keep(leased.value.as_deref())?;
         let mut token = Reply::Nil;
         if let Some(lease) = leased.lease {
-            let at_front = self.share.at_front.cancelled();
-            timeout(left(TOKEN_PATIENCE), at_front).await.map_err(|_| GaveWay)?;
+            let is_next = self.space.wait_until_next();
+            timeout(left(TOKEN_WAIT), is_next).await.map_err(|_| ReadAgain { len: 0 })?;
             match leases.hold(lease) {
                 Ok(held) => token = Reply::text(held),
                 Err(reason) if leased.value.is_none() => return Ok(coded("UNAVAILABLE", reason)),

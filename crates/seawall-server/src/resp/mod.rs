@@ -4,29 +4,35 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `connection` | Moves bytes between the socket and the buffers, and enforces the deadlines |
+//! | `connection`, `buffer`, `stall` | Move bytes between the socket and the buffers, and enforce the deadlines |
 //! | [`parser`], `command` | Turn bytes into a request, and a request into a command |
-//! | `session` | Authentication, `MULTI`, and the choice of who answers |
-//! | `handshake`, `reads`, `invalidations`, `leases`, `inspect` | Answer at once, or make a job |
-//! | `pipeline`, `order` | Run jobs side by side where that can't be seen, and reply in order |
-//! | `budget` | Bounds the values that wait for earlier replies |
-//! | `reply` | Turns a reply into bytes |
+//! | `session` | Authenticates, gathers a transaction, and chooses who answers |
+//! | `handshake`, `reads`, `invalidations`, `leases`, `inspect` | Answer at once, or make a `job` |
+//! | `target`, `fetch`, `mget` | Find a key's route, and get values from its cache |
+//! | `pipeline`, `queue`, `order` | Run jobs side by side where the client can't tell, and reply in order |
+//! | `reply_space` | Keeps the values that wait to be sent within the memory budget |
+//! | `reply`, `errors` | Turn a reply into bytes |
 
-mod budget;
 mod buffer;
 mod command;
 mod connection;
 mod errors;
+mod fetch;
 mod handshake;
 mod inspect;
 mod invalidations;
+mod job;
 mod leases;
+mod mget;
 mod order;
 pub mod parser;
 mod pipeline;
+mod queue;
 mod reads;
 mod reply;
+mod reply_space;
 mod session;
+mod stall;
 mod target;
 #[cfg(test)]
 mod tests;

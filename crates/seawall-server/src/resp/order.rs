@@ -16,11 +16,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::reply::Reply;
-
-/// `SW.LEASE k`, `DEL k`, `SW.FILL k` would wait in a circle, so after this long the fill goes first.
-/// That is safe: the `DEL` has not been acknowledged, and removes what the fill stores.
-const FILL_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a fill waits for the writes ahead of it. Without a limit, commands on one key could deadlock:
+///
+/// 1. A `SW.LEASE` waits for the holder's fill.
+/// 2. A `DEL` behind it waits for that `SW.LEASE`.
+/// 3. The holder's `SW.FILL`, behind both, waits for the `DEL`.
+///
+/// The fill may safely go first: the `DEL` has not been acknowledged, and removes what the fill stores.
+const FILL_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -31,14 +34,14 @@ pub(super) enum Access {
     InvalidateAny,
 }
 
-/// What a command touches.
-pub(super) struct Claim {
+/// Which keys a command touches, and how.
+pub(super) struct Footprint {
     pub access: Access,
-    /// Hashes do, as a collision only adds a wait.
+    /// The keys' hashes. Two keys with one hash cause only a needless wait.
     keys: Vec<u64>,
 }
 
-impl Claim {
+impl Footprint {
     pub fn new<'a>(access: Access, keys: impl IntoIterator<Item = &'a str>) -> Self {
         static HASHER: LazyLock<std::hash::RandomState> = LazyLock::new(Default::default);
         let mut keys: Vec<_> = keys.into_iter().map(|key| HASHER.hash_one(key)).collect();
@@ -47,7 +50,8 @@ impl Claim {
         Self { access, keys }
     }
 
-    pub fn weight(&self) -> usize {
+    /// At least 1, so that every command takes a place in the window.
+    pub fn key_count(&self) -> usize {
         self.keys.len().max(1)
     }
 }
@@ -56,6 +60,7 @@ impl Claim {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
     Now,
+    /// When few enough keys are ahead of it; see `routes::Window`.
     InWindow,
     /// When every earlier command has been answered.
     AtFront,
@@ -66,7 +71,7 @@ type Done = CancellationToken;
 
 /// The unanswered commands on one key.
 #[derive(Default)]
-struct Lane {
+struct Unanswered {
     commands: usize,
     last_fill: Option<Done>,
     last_invalidation: Option<Done>,
@@ -74,7 +79,7 @@ struct Lane {
 
 #[derive(Default)]
 pub(super) struct Order {
-    lanes: HashMap<u64, Lane>,
+    by_key: HashMap<u64, Unanswered>,
     last_invalidation_of_any: Option<Done>,
     writes: usize,
 }
@@ -84,24 +89,24 @@ impl Order {
         self.writes > 0
     }
 
-    /// Puts a command behind those admitted so far. Gives when to start it, and its work with the waits added.
-    pub fn admit(
+    /// Puts a command behind those added so far. Gives when to start it, and its work with the waits added.
+    pub fn add<T: 'static>(
         &mut self,
-        claim: &Claim,
-        work: BoxFuture<'static, Reply>,
-    ) -> (Start, BoxFuture<'static, Reply>) {
-        let access = claim.access;
+        footprint: &Footprint,
+        work: BoxFuture<'static, T>,
+    ) -> (Start, BoxFuture<'static, T>) {
+        let access = footprint.access;
         let done = (access != Access::Read).then(Done::new);
         let mut ahead: Vec<Done> = self.last_invalidation_of_any.iter().cloned().collect();
         let mut shares_a_key = false;
-        for &key in &claim.keys {
-            let lane = self.lanes.entry(key).or_default();
-            shares_a_key |= lane.commands > 0;
-            lane.commands += 1;
-            ahead.extend(lane.last_fill.iter().chain(&lane.last_invalidation).cloned());
+        for &key in &footprint.keys {
+            let on_key = self.by_key.entry(key).or_default();
+            shares_a_key |= on_key.commands > 0;
+            on_key.commands += 1;
+            ahead.extend(on_key.last_fill.iter().chain(&on_key.last_invalidation).cloned());
             match access {
-                Access::Fill => lane.last_fill.clone_from(&done),
-                Access::Invalidate => lane.last_invalidation.clone_from(&done),
+                Access::Fill => on_key.last_fill.clone_from(&done),
+                Access::Invalidate => on_key.last_invalidation.clone_from(&done),
                 Access::Read | Access::InvalidateAny => {}
             }
         }
@@ -127,7 +132,7 @@ impl Order {
                 }
             };
             if access == Access::Fill {
-                let _ = tokio::time::timeout(FILL_PATIENCE, turn).await;
+                let _ = tokio::time::timeout(FILL_WAIT, turn).await;
             } else {
                 turn.await;
             }
@@ -137,16 +142,16 @@ impl Order {
     }
 
     /// Forgets a command that has been answered.
-    pub fn retire(&mut self, claim: &Claim) {
-        self.writes -= usize::from(claim.access != Access::Read);
+    pub fn remove(&mut self, footprint: &Footprint) {
+        self.writes -= usize::from(footprint.access != Access::Read);
         if !self.has_writes() {
             self.last_invalidation_of_any = None;
         }
-        for &key in &claim.keys {
-            if let Entry::Occupied(mut lane) = self.lanes.entry(key) {
-                lane.get_mut().commands -= 1;
-                if lane.get().commands == 0 {
-                    lane.remove();
+        for &key in &footprint.keys {
+            if let Entry::Occupied(mut on_key) = self.by_key.entry(key) {
+                on_key.get_mut().commands -= 1;
+                if on_key.get().commands == 0 {
+                    on_key.remove();
                 }
             }
         }

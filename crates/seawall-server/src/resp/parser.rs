@@ -92,6 +92,7 @@ impl ExactSizeIterator for Arguments<'_> {}
 pub struct Parser {
     /// Where to go on reading; 0 between requests.
     cursor: usize,
+    /// How many arguments the request has, and where those that have arrived are.
     expected: usize,
     spans: Vec<Range<usize>>,
     /// The words of an inline request, without their quotes.
@@ -128,13 +129,20 @@ impl Parser {
         Ok(Some(Request { frame, arguments: Arguments { bytes, spans: &self.spans } }))
     }
 
+    /// The bytes that it holds for the request that is arriving.
+    #[allow(dead_code, reason = "the fuzz target includes this file alone")]
+    pub(super) fn size(&self) -> usize {
+        if self.cursor == 0 { 0 } else { size_of_val(self.spans.as_slice()) }
+    }
+
     /// Frees what a large request left behind.
-    pub(super) fn rest(&mut self) {
+    pub(super) fn shrink(&mut self) {
         if self.cursor == 0 && (self.spans.capacity() > 64 || self.words.capacity() > 256) {
             *self = Self::default();
         }
     }
 
+    /// Reads on in a request that is a RESP array. Tells whether it is whole.
     fn array(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
         if self.cursor == 0 {
             let Some((count, end)) = length(input, 1)? else { return Ok(false) };
@@ -169,6 +177,7 @@ impl Parser {
         Ok(true)
     }
 
+    /// Reads on in a request that is a line of words. Tells whether it is whole.
     fn inline(&mut self, input: &[u8], limits: Limits) -> Result<bool, ProtocolError> {
         let max_len = limits.request_len.min(MAX_INLINE_LEN);
         for &byte in &input[self.cursor..] {

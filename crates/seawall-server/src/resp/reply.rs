@@ -42,13 +42,13 @@ impl Reply {
     }
 
     pub fn write(self, out: &mut Vec<u8>, protocol: Protocol) {
-        for member in self.write_head(out, protocol) {
+        for member in self.write_header(out, protocol) {
             member.write(out, protocol);
         }
     }
 
     /// Writes all but the members, and gives those, so that a long reply can go out a piece at a time.
-    pub fn write_head(self, out: &mut Vec<u8>, protocol: Protocol) -> Vec<Reply> {
+    pub fn write_header(self, out: &mut Vec<u8>, protocol: Protocol) -> Vec<Reply> {
         match self {
             Self::Status(text) => write_line(out, b'+', text),
             Self::Error(text) => write_line(out, b'-', &text),

@@ -6,10 +6,11 @@ use seawall::store::redis::resp::write_array_header;
 
 use super::command::{Client, Command, Credentials};
 use super::errors::{coded, invalid, usage};
+use super::job::Answer;
 use super::leases::Leases;
 use super::parser::{Limits, Request};
-use super::pipeline::{Answer, Pipeline};
-use super::reply::Reply;
+use super::pipeline::Pipeline;
+use super::reply::{Protocol, Reply};
 use super::{handshake, inspect, invalidations, reads};
 use crate::routes::Routes;
 use crate::service::Service;
@@ -19,20 +20,20 @@ const MAX_WRONG_PASSWORDS: u8 = 5;
 /// What the connection does after a request.
 pub(super) enum Next {
     Continue,
-    /// Take these requests first: they are a `MULTI` group.
+    /// Take these requests first: they are a transaction's.
     Run(Vec<u8>),
     Close,
 }
 
 /// The commands between `MULTI` and `EXEC`.
 #[derive(Default)]
-struct Group {
+struct Transaction {
     frames: Vec<u8>,
     commands: usize,
     failed: bool,
 }
 
-impl Group {
+impl Transaction {
     fn add(&mut self, command: Result<Command<'_>, Reply>, frame: &[u8]) -> Reply {
         let max_len = Limits::AFTER_AUTH.request_len;
         let refusal = match command {
@@ -59,7 +60,7 @@ pub(super) struct Session {
     name: Option<String>,
     authenticated: bool,
     wrong_passwords: u8,
-    group: Option<Group>,
+    transaction: Option<Transaction>,
 }
 
 impl Session {
@@ -72,8 +73,17 @@ impl Session {
             name: None,
             authenticated,
             wrong_passwords: 0,
-            group: None,
+            transaction: None,
         }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The bytes of the commands that wait for `EXEC`.
+    pub fn transaction_size(&self) -> usize {
+        self.transaction.as_ref().map_or(0, |transaction| transaction.frames.len())
     }
 
     pub fn is_authenticated(&self) -> bool {
@@ -96,8 +106,9 @@ impl Session {
         let Some(name) = arguments.next() else { return Next::Continue };
         let command = Command::parse(name, arguments);
         let quits = matches!(command, Ok(Command::Quit));
-        if !quits && let Some(group) = self.group.take() {
-            return self.handle_in_group(group, command, frame, pipeline);
+        let is_never_queued = quits || matches!(command, Ok(Command::Reset));
+        if !is_never_queued && let Some(transaction) = self.transaction.take() {
+            return self.handle_in_transaction(transaction, command, frame, pipeline);
         }
         match command.and_then(|command| self.answer(command, routes, pipeline)) {
             Ok(Answer::Written) => return Next::Continue,
@@ -121,6 +132,11 @@ impl Session {
         let service = &self.service;
         let reply = match command {
             Command::Quit => Reply::OK,
+            Command::Reset => {
+                (self.transaction, self.name, pipeline.protocol) = (None, None, Protocol::Resp2);
+                self.authenticated = service.password.is_none();
+                Reply::Status("RESET")
+            }
             Command::Auth(Credentials { user: None, .. }) if service.password.is_none() => {
                 usage("AUTH <password> called without any password configured for the default user")
             }
@@ -140,7 +156,7 @@ impl Session {
 
             Command::Get(key) => return reads::get(routes, key, pipeline),
             Command::Mget(keys) => return reads::mget(routes, keys, pipeline),
-            Command::Exists(keys) => return reads::exists(routes, keys),
+            Command::Exists(keys) => return reads::exists(routes, keys, pipeline),
             Command::Del(keys) => return invalidations::del(routes, keys),
             Command::DelTag(tags) => return invalidations::del_tag(&service.wall, routes, tags),
             Command::Clear(route) => return invalidations::clear(routes, route),
@@ -159,9 +175,9 @@ impl Session {
             Command::Info => handshake::info(service, routes),
             Command::ConfigGet(names) => handshake::config_get(names),
             Command::Describe(form) => handshake::describe(form),
-            Command::Select => Reply::OK,
+            Command::Select | Command::Unwatch => Reply::OK,
             Command::Multi => {
-                self.group = Some(Group::default());
+                self.transaction = Some(Transaction::default());
                 Reply::OK
             }
             Command::Exec => usage("EXEC without MULTI"),
@@ -170,26 +186,26 @@ impl Session {
         Ok(Answer::Now(reply))
     }
 
-    fn handle_in_group(
+    fn handle_in_transaction(
         &mut self,
-        mut group: Group,
+        mut transaction: Transaction,
         command: Result<Command<'_>, Reply>,
         frame: &[u8],
         pipeline: &mut Pipeline,
     ) -> Next {
         let reply = match command {
-            Ok(Command::Exec) if !group.failed => {
+            Ok(Command::Exec) if !transaction.failed => {
                 // Each command gives one reply, so running them after this header makes the array.
-                write_array_header(pipeline.end(), group.commands);
-                return Next::Run(group.frames);
+                write_array_header(pipeline.end(), transaction.commands);
+                return Next::Run(transaction.frames);
             }
             Ok(Command::Exec) => {
                 coded("EXECABORT", "Transaction discarded because of previous errors.")
             }
             Ok(Command::Discard) => Reply::OK,
             command => {
-                let reply = group.add(command, frame);
-                self.group = Some(group);
+                let reply = transaction.add(command, frame);
+                self.transaction = Some(transaction);
                 reply
             }
         };
@@ -198,8 +214,11 @@ impl Session {
     }
 
     fn authenticate(&mut self, credentials: &Credentials<'_>) -> Result<(), Reply> {
-        let is_right =
-            self.service.password.as_ref().is_none_or(|password| password.is(credentials.password));
+        let is_right = self
+            .service
+            .password
+            .as_ref()
+            .is_none_or(|password| password.matches(credentials.password));
         if is_right && credentials.user.is_none_or(|user| user == b"default") {
             self.authenticated = true;
             return Ok(());

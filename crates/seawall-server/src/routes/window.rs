@@ -6,15 +6,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 const FIRST_SIZE: usize = 128;
 /// The most that absent keys raise it to, before any value has been seen.
 const BLIND_SIZE: usize = 256;
+/// What a value is taken to need before any has been seen.
+const FIRST_EXPECTED_LEN: usize = 32 << 10;
 
 /// A value's size is unknown until it arrives, so the window goes by those that have. A long value
 /// narrows it at once. Each other answer widens it by one, so it doubles with each round trip.
 ///
-/// It is only a guess. What enforces the budget is `resp::budget`, at the cost of reading twice.
+/// It is only a guess. What enforces the budget is `resp::reply_space`, at the cost of reading twice.
 pub(crate) struct Window {
     size: AtomicUsize,
     /// How many values like the last one fit the budget.
     ceiling: AtomicUsize,
+    /// The last value's length, rounded down to whole KiB so that it seldom changes.
+    expected_len: AtomicUsize,
 }
 
 impl Window {
@@ -23,11 +27,20 @@ impl Window {
     const MAX_SIZE: usize = 2048;
 
     pub fn new() -> Self {
-        Self { size: FIRST_SIZE.into(), ceiling: BLIND_SIZE.into() }
+        Self {
+            size: FIRST_SIZE.into(),
+            ceiling: BLIND_SIZE.into(),
+            expected_len: FIRST_EXPECTED_LEN.into(),
+        }
     }
 
     pub fn size(&self) -> usize {
         self.size.load(Relaxed)
+    }
+
+    /// The memory to set aside for a value that is about to be fetched.
+    pub fn expected_len(&self) -> usize {
+        self.expected_len.load(Relaxed)
     }
 
     /// Threads that race here lose an observation, which the next one makes up for.
@@ -35,7 +48,10 @@ impl Window {
         let fitting =
             |value: &Vec<u8>| (Self::BUDGET / value.len().max(1)).clamp(1, Self::MAX_SIZE);
         let ceiling = value.map_or_else(|| self.ceiling.load(Relaxed), fitting);
-        for (cell, new) in [(&self.ceiling, ceiling), (&self.size, ceiling.min(self.size() + 1))] {
+        let size = ceiling.min(self.size() + 1);
+        let len = value.map_or_else(|| self.expected_len(), |value| value.len() / 1024 * 1024);
+        for (cell, new) in [(&self.ceiling, ceiling), (&self.size, size), (&self.expected_len, len)]
+        {
             // As a rule nothing changes, and then the threads keep sharing the cache line.
             if cell.load(Relaxed) != new {
                 cell.store(new, Relaxed);

@@ -75,7 +75,7 @@ pub(super) async fn resp_clients(listener: Listener, service: Arc<Service>, tls:
     }
 }
 
-pub(super) async fn http_clients(listener: Listener, service: http::Started, tls: Tls) {
+pub(super) async fn http_clients(listener: Listener, service: http::ServiceCell, tls: Tls) {
     // When full, the oldest connection makes way, so that idle ones can't keep a health check out.
     let mut clients = VecDeque::<JoinHandle<()>>::new();
     loop {

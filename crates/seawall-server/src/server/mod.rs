@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use self::listener::Listener;
 pub(crate) use self::signals::{Signal, Signals};
 use crate::config::{Config, ListenAddress, ServerSettings, StoreSettings};
-use crate::http::Started;
+use crate::http::ServiceCell;
 use crate::routes::Routes;
 use crate::service::Service;
 
@@ -49,18 +49,18 @@ impl Server {
 
         // The `http` port starts first. A slow store or origin delays all that follows, and a liveness
         // probe must not time out meanwhile.
-        let (mut tasks, started) = (JoinSet::new(), Started::default());
+        let (mut tasks, started) = (JoinSet::new(), ServiceCell::default());
         tasks.spawn(accept::http_clients(http_listener, Arc::clone(&started), Arc::clone(&tls)));
 
         let wall = config.store.connect().await?;
         let events = wall.events();
         let routes = Routes::build(config, &wall, None).await?;
-        let service = Service::new(wall, routes, settings.password.as_deref(), max_clients);
+        let service = Service::new(wall, routes, settings, max_clients);
         started.get_or_init(|| Arc::clone(&service));
 
         tasks.spawn(accept::resp_clients(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
         let recorder = Arc::clone(&service);
-        tasks.spawn(async move { recorder.alerts.follow(events).await });
+        tasks.spawn(async move { recorder.alerts.record_events(events).await });
         let mut server = Self {
             service,
             listen,
@@ -139,7 +139,7 @@ impl Server {
     /// Finishes the requests that have arrived, releases leases and sends pending invalidations.
     pub async fn stop(self) -> Result<()> {
         self.service.stop.fire();
-        if timeout(DRAIN_DEADLINE, self.service.clients.all_gone()).await.is_err() {
+        if timeout(DRAIN_DEADLINE, self.service.clients.all_closed()).await.is_err() {
             tracing::warn!("closing the connections that are still busy after {DRAIN_DEADLINE:?}");
         }
         self.service.wall.shutdown().await.context(

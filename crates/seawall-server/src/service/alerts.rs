@@ -24,7 +24,7 @@ pub(crate) struct Alerts {
 
 impl Alerts {
     /// Records the library's events, which it has already logged.
-    pub async fn follow(&self, mut events: Receiver<Event>) {
+    pub async fn record_events(&self, mut events: Receiver<Event>) {
         loop {
             match events.recv().await {
                 Ok(event) => self.record(event.kind(), event.to_string()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) struct Clients {
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     limit: usize,
     last_id: AtomicU64,
     refused: AtomicU64,
@@ -16,22 +16,22 @@ pub(crate) struct Clients {
 impl Clients {
     pub fn new(limit: usize) -> Self {
         Self {
-            seats: Arc::new(Semaphore::new(limit)),
+            permits: Arc::new(Semaphore::new(limit)),
             limit,
             last_id: AtomicU64::new(0),
             refused: AtomicU64::new(0),
         }
     }
 
-    /// A seat to hold while connected, unless the server is full.
+    /// A permit to hold while connected, unless the server is full.
     pub fn admit(&self) -> Option<OwnedSemaphorePermit> {
-        let seat = Arc::clone(&self.seats).try_acquire_owned().ok();
-        self.refused.fetch_add(seat.is_none().into(), Ordering::Relaxed);
-        seat
+        let permit = Arc::clone(&self.permits).try_acquire_owned().ok();
+        self.refused.fetch_add(permit.is_none().into(), Ordering::Relaxed);
+        permit
     }
 
-    /// Polls, since queueing for every seat would make the server look full meanwhile.
-    pub async fn all_gone(&self) {
+    /// This polls. Waiting to acquire every permit would take the free ones, and so spoil `connected`.
+    pub async fn all_closed(&self) {
         while self.connected() > 0 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -42,7 +42,7 @@ impl Clients {
     }
 
     pub fn connected(&self) -> usize {
-        self.limit - self.seats.available_permits()
+        self.limit - self.permits.available_permits()
     }
 
     pub fn limit(&self) -> usize {

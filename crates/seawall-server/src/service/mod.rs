@@ -2,6 +2,7 @@
 
 mod alerts;
 mod clients;
+mod memory;
 mod password;
 mod stop;
 
@@ -14,8 +15,10 @@ use seawall::Seawall;
 
 pub(crate) use self::alerts::{Alert, Alerts};
 pub(crate) use self::clients::Clients;
+pub(crate) use self::memory::{Account, MemoryBudget, Reservation};
 pub(crate) use self::password::Password;
 pub(crate) use self::stop::{Stop, StopWatcher};
+use crate::config::ServerSettings;
 use crate::routes::Routes;
 
 pub(crate) struct Service {
@@ -24,6 +27,7 @@ pub(crate) struct Service {
     pub routes: ArcSwap<Routes>,
     pub password: Option<Password>,
     pub clients: Clients,
+    pub memory: Arc<MemoryBudget>,
     pub alerts: Alerts,
     pub stop: Stop,
     /// Set when the first routes have been warmed up.
@@ -37,14 +41,15 @@ impl Service {
     pub fn new(
         wall: Seawall,
         routes: Routes,
-        password: Option<&str>,
+        settings: &ServerSettings,
         max_clients: usize,
     ) -> Arc<Self> {
         Arc::new(Self {
             wall,
             routes: ArcSwap::from_pointee(routes),
-            password: password.map(Password::new),
+            password: settings.password.as_deref().map(Password::new),
             clients: Clients::new(max_clients),
+            memory: MemoryBudget::new(settings.client_memory),
             alerts: Alerts::default(),
             stop: Stop::default(),
             warm: AtomicBool::new(false),

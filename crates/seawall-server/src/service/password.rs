@@ -11,7 +11,7 @@ impl Password {
         Self(digest(&SHA256, password.as_bytes()))
     }
 
-    pub fn is(&self, attempt: &[u8]) -> bool {
+    pub fn matches(&self, attempt: &[u8]) -> bool {
         digest(&SHA256, attempt).as_ref().ct_eq(self.0.as_ref()).into()
     }
 }

@@ -33,6 +33,7 @@ impl Stop {
     }
 }
 
+/// One connection's view of the [`Stop`].
 pub(crate) struct StopWatcher {
     fired: Arc<AtomicBool>,
     wakeup: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -40,7 +41,7 @@ pub(crate) struct StopWatcher {
 }
 
 impl StopWatcher {
-    /// If it hasn't, the task is woken when it does.
+    /// Whether the signal has fired. If not, the task is woken when it does.
     pub fn has_fired(&mut self, cx: &mut Context<'_>) -> bool {
         // Polling takes a lock that all connections share, so it is done once for each waker.
         if !self.registered.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {

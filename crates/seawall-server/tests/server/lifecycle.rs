@@ -125,6 +125,7 @@ async fn a_wrong_file_keeps_the_old_routes_and_says_why() {
             "a reload can't change `password`; restart the server",
         ),
         (format!("max_lag = \"3s\"\n{}", shop.config()), "a reload can't change `max_lag`"),
+        (format!("client_memory = '1GiB'\n{}", shop.config()), "can't change `client_memory`"),
         (String::new(), "it has no [route.NAME]"),
     ] {
         assert!(!server.reload(&config).await);

@@ -48,7 +48,7 @@ async fn a_value_of_16_mib_passes_and_a_longer_one_is_refused_at_once() {
 
 #[tokio::test]
 async fn clients_that_never_read_cost_bounded_memory_and_delay_nobody() {
-    let server = serve(OWN).await;
+    let server = serve(&format!("client_memory = '64MiB'\n{OWN}")).await;
     let mut bystander = Client::of(&server).await;
     bystander.put("own:big", &"v".repeat(MIB)).await;
     bystander.lease("own:busy").await;
@@ -67,7 +67,7 @@ async fn clients_that_never_read_cost_bounded_memory_and_delay_nobody() {
             std::time::Duration::from_millis(700),
             client.0.write_all(flood.as_bytes()),
         );
-        assert!(sent.await.is_err(), "the server took it all");
+        assert!(!matches!(sent.await, Ok(Ok(()))), "the server took it all");
         deaf.push(client);
     }
     assert_eq!(bystander.ask("PING").await, "+PONG\r\n");
@@ -196,7 +196,7 @@ async fn the_file_limit_is_raised_and_a_client_past_the_limit_is_told() {
         serde_json::json!({"open": 120, "limit": 120, "refused": 1})
     );
     clients.pop();
-    eventually("a seat is free", async || {
+    eventually("there is room", async || {
         Client::of(&server).await.try_ask("PING").await.as_deref() == Some("+PONG\r\n")
     })
     .await;

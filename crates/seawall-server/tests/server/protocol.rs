@@ -211,6 +211,19 @@ async fn the_handshakes_of_stock_clients_are_answered() {
 }
 
 #[tokio::test]
+async fn what_pools_send_to_clean_a_connection_is_answered() {
+    let server = serve(&format!("password = 'secret'\n{OWN}")).await;
+    let mut client = Client::of(&server).await;
+    client.ask("HELLO 3 AUTH default secret SETNAME worker").await;
+    // As deadpool-redis does at each checkout.
+    assert_eq!(client.ask_all(&["UNWATCH", "PING 7"]).await, [OK, &bulk("7")]);
+    assert_eq!(client.ask_all(&["MULTI", "RESET"]).await, [OK, "+RESET\r\n"]);
+    assert_starts(&client.ask("PING").await, "-NOAUTH");
+    assert_eq!(client.ask_all(&["AUTH secret", "CLIENT GETNAME"]).await, [OK, NIL]);
+    assert_eq!(client.ask("EXEC").await, "-ERR EXEC without MULTI\r\n");
+}
+
+#[tokio::test]
 async fn a_wrong_command_gets_an_error_and_the_connection_stays() {
     let server = serve(OWN).await;
     let mut client = Client::of(&server).await;
