@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use rustls::CertificateError as Certificate;
 use seawall::{Fault, MAX_VALUE_LEN};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -34,21 +35,33 @@ impl Failure {
     }
 
     /// A failure on the way to the origin. A certificate that isn't trusted won't mend itself.
-    pub(super) fn of_transport(error: &(dyn Error + 'static)) -> Self {
+    pub(crate) fn of_transport(error: &(dyn Error + 'static)) -> Self {
         let text = with_causes(error);
-        if text.contains("UnsupportedCertVersion") {
-            Self::Barred(
-                "its certificate is older than X.509 version 3; issue it again as version 3, \
-                 or turn TLS off with `sslmode=disable` or http://"
-                    .into(),
-            )
-        } else if text.contains("invalid peer certificate") {
-            Self::Barred(format!(
-                "{text}; use the host name on the certificate, and name its authority in `tls_ca`"
-            ))
-        } else {
-            Self::Unreachable(text)
-        }
+        let Some(rustls::Error::InvalidCertificate(problem)) = seawall::tls::cause(error) else {
+            return Self::Unreachable(text);
+        };
+        let remedy = match problem {
+            Certificate::NotValidForName | Certificate::NotValidForNameContext { .. } => {
+                "use the host name on the certificate. For a database, `sslmode=verify-ca` with \
+                 `tls_ca` checks only the authority"
+            }
+            Certificate::ExpiredContext { .. } | Certificate::NotValidYetContext { .. } => {
+                "renew the certificate, or correct this machine's clock"
+            }
+            _ => "name the certificate's authority in `tls_ca`, or the certificate itself",
+        };
+        Self::Barred(format!("{text}; {remedy}"))
+    }
+
+    pub(crate) fn lacks_tls() -> Self {
+        Self::Barred(
+            "the server does not support TLS, which the URL asks for; turn it on there".into(),
+        )
+    }
+
+    /// For a failure after which the connection can't be used again.
+    pub(crate) fn into_unreachable(self) -> Self {
+        Self::Unreachable(self.to_string())
     }
 
     /// Whether trying later may work, with nothing changed.

@@ -1,45 +1,59 @@
 //! An HTTP service as an origin.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use reqwest::StatusCode;
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderValue};
+use parking_lot::Mutex;
+use reqwest::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, DATE, HeaderMap, HeaderValue, RETRY_AFTER,
+};
+use reqwest::{Client, Response, StatusCode};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use seawall::MAX_VALUE_LEN;
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 use url::{Position, Url};
 
-use super::address::Remote;
-use super::failure::with_causes;
-use super::{CONNECT_TIMEOUT, Failure, KEEPALIVE, connect_in_time, escape};
+use crate::address::Remote;
+use crate::failure::with_causes;
 use crate::template::{Pattern, Piece};
+use crate::{CONNECT_TIMEOUT, Failure, KEEPALIVE, connect_in_time, escape};
+
+const MAX_HEADERS: usize = 1000;
+
+/// A connection is used again only if its last body was read to the end. An unwanted body that
+/// takes longer than this costs more than a new connection.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// A longer `Retry-After` is cut to this, since a service is often back sooner than it said.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Service {
     base: Url,
     tls: Arc<ClientConfig>,
-    client: reqwest::Client,
+    headers: HeaderMap,
+    /// It holds the idle connections.
+    client: Mutex<Arc<Client>>,
+    /// Until when the service has asked to be left alone.
+    paused_until: Mutex<Instant>,
 }
 
 impl Service {
-    pub(super) fn new(remote: &Remote, headers: &HeaderMap) -> Result<Self, String> {
+    pub(crate) fn new(remote: &Remote<Url>, headers: &HeaderMap) -> Result<Self, String> {
         let tls = remote.tls.client_config()?;
         let mut headers = headers.clone();
         // Without it, a service may choose any encoding.
         headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("seawall/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .tls_backend_preconfigured(tls.clone())
-            // Either would send the headers to a host that the config doesn't name.
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_keepalive(KEEPALIVE)
-            .build()
-            .map_err(|error| with_causes(&error))?;
-        Ok(Self { base: remote.url.clone(), tls: Arc::new(tls), client })
+        let client = new_client(&tls, &headers).map_err(|error| with_causes(&error))?;
+        Ok(Self {
+            base: remote.url.clone(),
+            tls: Arc::new(tls),
+            headers,
+            client: Mutex::new(client),
+            paused_until: Mutex::new(Instant::now()),
+        })
     }
 
     /// Connects without a request, since no path is known to be there.
@@ -64,23 +78,22 @@ impl Service {
         if leaves_its_place(path, values) {
             return Ok(None);
         }
-        let url = self.url(&path.fill(|position| escape(values[position])));
-        let mut response = match self.client.get(&url).send().await {
-            // The service may have closed an idle connection just as it was taken, and a GET is
-            // safe to repeat.
-            Err(error) if error.is_request() && !error.is_connect() => {
-                self.client.get(&url).send().await
-            }
-            response => response,
+        let pause = self.paused_until.lock().saturating_duration_since(Instant::now());
+        if !pause.is_zero() {
+            let seconds = pause.as_secs() + 1;
+            return Err(Failure::Busy(format!("the origin's Retry-After has {seconds}s to run")));
         }
-        .map_err(transport_failure)?;
+        let url = self.url(&path.fill(|position| escape(values[position])));
+        let mut response = self.get(&url).await.map_err(transport_failure)?;
 
         let status = response.status();
         if status != StatusCode::OK {
-            // A connection is only used again once its body has been read.
-            if response.content_length().is_some_and(|length| length <= 64 << 10) {
-                let _ = response.bytes().await;
+            if let Some(pause) = retry_after(&response) {
+                let mut until = self.paused_until.lock();
+                *until = (*until).max(Instant::now() + pause.min(MAX_PAUSE));
             }
+            let drain = async { while let Ok(Some(_)) = response.chunk().await {} };
+            let _ = timeout(DRAIN_TIMEOUT, drain).await;
             return absence(status);
         }
         refuse_encoding(response.headers())?;
@@ -97,6 +110,31 @@ impl Service {
         Ok(Some(body))
     }
 
+    async fn get(&self, url: &str) -> reqwest::Result<Response> {
+        let client = self.client.lock().clone();
+        // This future is dropped if the load times out.
+        let unanswered = scopeguard::guard((), |()| self.drop_idle_connections(&client));
+        let response = match client.get(url).send().await {
+            // The service may have closed an idle connection just as it was taken, and a GET is
+            // safe to repeat.
+            Err(error) if error.is_request() && !error.is_connect() => client.get(url).send().await,
+            response => response,
+        };
+        scopeguard::ScopeGuard::into_inner(unanswered);
+        response
+    }
+
+    /// After a failover, connections to the old server may be neither closed nor answered, and each
+    /// would cost a load its whole time.
+    fn drop_idle_connections(&self, unanswered: &Arc<Client>) {
+        let mut client = self.client.lock();
+        if Arc::ptr_eq(&client, unanswered)
+            && let Ok(fresh) = new_client(&self.tls, &self.headers)
+        {
+            *client = fresh;
+        }
+    }
+
     fn url(&self, path: &str) -> String {
         let base = self.base[..Position::AfterPath].trim_end_matches('/');
         match self.base.query() {
@@ -106,6 +144,35 @@ impl Service {
             None => format!("{base}{path}"),
         }
     }
+}
+
+fn new_client(tls: &ClientConfig, headers: &HeaderMap) -> reqwest::Result<Arc<Client>> {
+    let builder = Client::builder()
+        .user_agent(concat!("seawall/", env!("CARGO_PKG_VERSION")))
+        .default_headers(headers.clone())
+        .tls_backend_preconfigured(tls.clone())
+        // Either would send the headers to a host that the config doesn't name.
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .http1_max_headers(MAX_HEADERS)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_keepalive(KEEPALIVE);
+    builder.build().map(Arc::new)
+}
+
+/// How long an overloaded service asks for no requests.
+fn retry_after(response: &Response) -> Option<Duration> {
+    if !matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+    {
+        return None;
+    }
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(header(name)?).ok();
+    if let Ok(seconds) = header(RETRY_AFTER)?.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    // A date is by the service's own clock.
+    date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now)).ok()
 }
 
 /// Whether a value would name another resource: a parent, or the collection itself.

@@ -5,15 +5,16 @@
 mod address;
 mod failure;
 pub mod http;
+mod options;
 pub mod sql;
 mod suggest;
 pub mod template;
-pub mod tls;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::{Address, is_secret};
+pub use address::{Address, is_secret, url_for_config};
 pub use failure::Failure;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;

@@ -7,6 +7,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
 };
 use tempfile::TempDir;
+use x509_cert::der::pem::LineEnding;
+use x509_cert::der::{DecodePem, EncodePem};
+use x509_cert::{Certificate, Version};
 
 /// PEM files, which are deleted on drop. The certificate does for a client too.
 pub struct Certificates {
@@ -44,6 +47,16 @@ impl Certificates {
         let mut certificate = authority("localhost");
         certificate.not_after = date_time_ymd(2020, 1, 1);
         Self::sign_itself(certificate)
+    }
+
+    /// As from `openssl x509 -req` before OpenSSL 3.2, though its authority's signature is wrong.
+    pub fn version_1() -> Self {
+        let files = Self::generate();
+        let mut certificate = Certificate::from_pem(fs::read(&files.cert).unwrap()).unwrap();
+        certificate.tbs_certificate.version = Version::V1;
+        certificate.tbs_certificate.extensions = None;
+        fs::write(&files.cert, certificate.to_pem(LineEnding::LF).unwrap()).unwrap();
+        files
     }
 
     fn sign_itself(certificate: CertificateParams) -> Self {

@@ -36,7 +36,9 @@ struct State {
     values: HashMap<String, Vec<u8>>,
     fallback: Option<Vec<u8>>,
     status: Option<u16>,
+    raw_answer: Option<String>,
     delay: Duration,
+    connections: usize,
     requests: HashMap<String, usize>,
     last_head: String,
     running: usize,
@@ -96,6 +98,16 @@ impl HttpOrigin {
         self.shared.state().status = status;
     }
 
+    /// Answers every request with exactly this text, until it is `None` again.
+    pub fn set_raw_answer(&self, answer: Option<&str>) {
+        self.shared.state().raw_answer = answer.map(str::to_owned);
+    }
+
+    /// How many connections have been opened.
+    pub fn connections(&self) -> usize {
+        self.shared.state().connections
+    }
+
     pub fn set_delay(&self, delay: Duration) {
         self.shared.state().delay = delay;
     }
@@ -143,6 +155,7 @@ impl Drop for HttpOrigin {
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
+        shared.state().connections += 1;
         let (tls, shared) = (tls.clone(), shared.clone());
         connections.spawn(async move {
             stream.set_nodelay(true)?;
@@ -202,7 +215,10 @@ impl State {
             "HTTP/1.1 {status} Status\r\nlocation: /moved\r\ncontent-length: {}\r\n\r\n",
             body.len()
         );
-        let answer = [start.as_bytes(), body].concat();
+        let answer = match &self.raw_answer {
+            Some(answer) => answer.clone().into_bytes(),
+            None => [start.as_bytes(), body].concat(),
+        };
         *self.requests.entry(path).or_default() += 1;
         self.last_head = head;
         self.running += 1;

@@ -4,6 +4,7 @@
 //! A server that is missing or won't start is a panic.
 
 mod any_store;
+mod balancer;
 mod certificates;
 mod cluster;
 mod daemon;
@@ -24,6 +25,7 @@ mod twemproxy;
 mod wait;
 
 pub use self::any_store::AnyStore;
+pub use self::balancer::Balancer;
 pub use self::certificates::Certificates;
 pub use self::cluster::Cluster;
 pub use self::daemon::Daemon;

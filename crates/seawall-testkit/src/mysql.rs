@@ -68,15 +68,20 @@ impl MySql {
     pub const PASSWORD: &str = "sesame";
 
     pub async fn start(flavor: Flavor) -> Self {
-        Self::launch(flavor, None).await
+        Self::launch(flavor, None, flavor.setup().without_tls).await
     }
 
     /// Accepts connections with TLS and without.
     pub async fn with_tls(flavor: Flavor, certificates: &Certificates) -> Self {
-        Self::launch(flavor, Some(certificates)).await
+        Self::launch(flavor, Some(certificates), "").await
     }
 
-    async fn launch(flavor: Flavor, certificates: Option<&Certificates>) -> Self {
+    /// MySQL with the certificates that it makes for itself, in `data` beside its socket.
+    pub async fn with_generated_certificates() -> Self {
+        Self::launch(Flavor::MySql, None, "").await
+    }
+
+    async fn launch(flavor: Flavor, certificates: Option<&Certificates>, more: &str) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let (folder, path) = (directory.path(), directory.path().display());
         let setup = flavor.setup();
@@ -101,9 +106,8 @@ impl MySql {
             fs::copy(&certificates.cert, folder.join("cert.pem")).unwrap();
             fs::copy(&certificates.key, folder.join("key.pem")).unwrap();
             settings += &format!("ssl-cert = {path}/cert.pem\nssl-key = {path}/key.pem\n");
-        } else {
-            settings += setup.without_tls;
         }
+        settings += more;
         fs::write(folder.join("my.cnf"), settings).unwrap();
         let accounts = format!(
             "CREATE DATABASE IF NOT EXISTS shop CHARACTER SET utf8mb4;

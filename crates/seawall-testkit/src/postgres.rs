@@ -1,8 +1,8 @@
 //! PostgreSQL, in a directory of its own.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -13,7 +13,7 @@ use crate::{Certificates, Daemon, Process, eventually, free_port, unprivileged};
 /// A server whose superuser is `postgres`, with the password [`Postgres::PASSWORD`].
 pub struct Postgres {
     daemon: Daemon,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl Postgres {
@@ -33,7 +33,8 @@ impl Postgres {
         let folder = directory.path();
         fs::write(folder.join("password"), Self::PASSWORD).unwrap();
         let mut settings = format!(
-            "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n"
+            "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{}'\n",
+            folder.display()
         );
         // Memory that is mapped, not named, doesn't outlive a killed server.
         settings += "fsync = off\ndynamic_shared_memory_type = mmap\nmax_connections = 200\n";
@@ -51,7 +52,7 @@ impl Postgres {
 
         let mut command = Command::new(program("postgres"));
         unprivileged(command.args(["-D", "data"]), folder);
-        let server = Self { daemon: Daemon::start(command, port).await, _directory: directory };
+        let server = Self { daemon: Daemon::start(command, port).await, directory };
         server.await_ready().await;
         server
     }
@@ -62,6 +63,10 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgres://postgres:{}@127.0.0.1:{}/postgres", Self::PASSWORD, self.port())
+    }
+
+    pub fn socket_folder(&self) -> &Path {
+        self.directory.path()
     }
 
     pub fn process(&mut self) -> &mut Process {
@@ -100,6 +105,14 @@ impl Postgres {
         self.stop().await;
         self.daemon.restart().await;
         self.await_ready().await;
+    }
+
+    /// Starts again as a read-only standby, which follows no primary.
+    pub async fn become_standby(&mut self) {
+        let signal = self.directory.path().join("data/standby.signal");
+        fs::write(&signal, "").unwrap();
+        chown(signal, Some(self.directory.path().metadata().unwrap().uid()), None).unwrap();
+        self.restart().await;
     }
 
     async fn await_ready(&self) {

@@ -7,8 +7,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::dialect::{list, nested};
+use super::spool::spool;
 use super::statement::{Row, Shape, Statement};
-use super::{Column, Database, Dialect, Table};
+use super::{Column, Database, Table};
 use crate::Failure;
 use crate::template::{Kind, Template};
 
@@ -46,12 +47,9 @@ impl KeyList {
         let list = self.clone();
         let scan = async move {
             let statement = list.statement().await?;
-            // A warm-up reads no faster than it loads, and a scan of SQLite locks writers out.
-            let rows = if !list.is_filter && list.database.dialect() == Dialect::Sqlite {
-                stream::iter(list.database.all(statement).await?).map(Ok).boxed()
-            } else {
-                list.database.rows(statement)
-            };
+            let rows = list.database.rows(statement);
+            // A warm-up reads no faster than it loads.
+            let rows = if list.is_filter { rows } else { spool(rows).await? };
             Ok::<_, Failure>(rows.try_filter_map(move |row| ready(Ok(list.key_of(&row)))))
         };
         stream::once(scan).try_flatten().boxed()

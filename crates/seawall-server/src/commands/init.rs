@@ -8,7 +8,6 @@ use anyhow::{Result, anyhow, bail};
 use seawall_origins::sql::{Class, Collation, Column, TableName};
 use seawall_origins::template::{Kind, Template};
 use seawall_origins::{Address, Client};
-use url::Url;
 
 use crate::config::secrets::expand_url;
 
@@ -37,7 +36,7 @@ pub async fn run(url: &str) -> Result<()> {
         bail!("the database has no tables; check its name in the URL");
     }
 
-    let (origin, origin_url) = origin(&address, &url)?;
+    let (origin, origin_url) = origin(&address, &url);
     let needs_password = origin_url.contains(PASSWORD_VARIABLE);
     let mut config = format!(
         "# Start with `seawall serve FILE`, then GET a key from port 6479 with any Redis client.\n\
@@ -75,34 +74,14 @@ pub async fn run(url: &str) -> Result<()> {
 
 /// The origin's name, and its URL as TOML that works from any folder, with a variable for any
 /// password.
-fn origin(address: &Address, url: &str) -> Result<(String, String)> {
+fn origin(address: &Address, url: &str) -> (String, String) {
     const STAND_IN: &str = "seawall-password";
+    let name = identifier(&address.database_name());
     if let Address::Sqlite(path) = address {
-        let name = identifier(&path.file_stem().unwrap_or_default().to_string_lossy());
-        return Ok((name, toml_text(&format!("sqlite://{}", path.display()))));
+        return (name, toml_text(&format!("sqlite://{}", path.display())));
     }
-    let mut url = Url::parse(url)?;
-    if url.password().is_some() {
-        let _ = url.set_password(Some(STAND_IN));
-    }
-    let parameters = url.query().map(|query| {
-        let parameters = query.split('&').map(|parameter| match parameter.split_once('=') {
-            Some(("password", _)) => format!("password={STAND_IN}"),
-            Some((name @ ("sslrootcert" | "ssl-ca"), path)) if path != "system" => {
-                format!(
-                    "{name}={}",
-                    std::path::absolute(path).unwrap_or_else(|_| path.into()).display()
-                )
-            }
-            _ => parameter.to_owned(),
-        });
-        parameters.collect::<Vec<_>>().join("&")
-    });
-    url.set_query(parameters.as_deref());
-    Ok((
-        identifier(url.path()),
-        toml_text(url.as_str()).replace(STAND_IN, &format!("${{{PASSWORD_VARIABLE}}}")),
-    ))
+    let url = toml_text(&seawall_origins::url_for_config(url, STAND_IN));
+    (name, url.replace(STAND_IN, &format!("${{{PASSWORD_VARIABLE}}}")))
 }
 
 fn route(

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
-use seawall_origins::tls;
+use seawall::tls;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -194,11 +192,7 @@ impl TlsFiles {
     /// A mistake comes with the config key that it is in.
     pub(crate) fn load(&self) -> Result<Arc<ServerConfig>, (&'static str, String)> {
         let chain = tls::read_certificates(&self.cert).map_err(|problem| ("tls_cert", problem))?;
-        // The path isn't quoted, in case the key itself was pasted in its place.
-        let private = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| {
-            let remedy = "name a PEM file without a passphrase";
-            ("tls_key", format!("can't read a private key there ({error}); {remedy}"))
-        })?;
+        let private = tls::read_key(&self.key).map_err(|problem| ("tls_key", problem))?;
         let config = ServerConfig::builder_with_provider(Arc::new(tls::provider()))
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));

@@ -323,12 +323,14 @@ async fn an_origin_that_no_longer_lets_us_in_opens_the_breaker(database: Databas
             let others = "SELECT CASE command WHEN 'Sleep' THEN concat('KILL ', id, ';') END
                 FROM information_schema.processlist WHERE user = 'app' AND id <> connection_id()";
             let mut kills = Vec::new();
-            eventually("only Seawall's idle connection is left", async || {
+            eventually("at most Seawall's idle connection is left", async || {
                 kills = server.run(others).await;
-                matches!(&kills[..], [kill] if !kill.is_empty())
+                kills.len() <= 1 && !kills.contains(&String::new())
             })
             .await;
-            server.run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {}", kills[0])).await;
+            server
+                .run(&format!("ALTER USER app IDENTIFIED BY 'changed'; {}", kills.concat()))
+                .await;
         }
     }
     for id in 0..8 {

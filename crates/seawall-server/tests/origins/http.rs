@@ -182,3 +182,61 @@ async fn a_reload_reads_the_authority_again() {
     std::fs::write(&old.ca, both).unwrap();
     assert!(!is_kept().await);
 }
+
+#[tokio::test]
+async fn a_chunked_404_leaves_its_connection_open() {
+    let origin = HttpOrigin::start().await;
+    let chunks = format!("400\r\n{}\r\n", "x".repeat(0x400)).repeat(100);
+    let answer = format!("HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n");
+    origin.set_raw_answer(Some(&answer));
+    let served = serve(origin.url(), &[PAGES]).await;
+    for number in 0..50 {
+        assert_eq!(served.get(&format!("page:{number}")).await, "absent");
+    }
+    assert!(origin.connections() < 10, "{}", origin.connections());
+
+    // A body that never ends doesn't hold the answer back.
+    origin.set_raw_answer(answer.strip_suffix("0\r\n\r\n"));
+    assert_eq!(served.get("page:endless").await, "absent");
+}
+
+#[tokio::test]
+async fn an_answer_may_have_many_headers() {
+    let origin = HttpOrigin::start().await;
+    let headers: String = (0..500).map(|number| format!("X-{number}: a\r\n")).collect();
+    origin.set_raw_answer(Some(&format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: 1\r\n\r\nx")));
+    assert_eq!(serve(origin.url(), &[PAGES]).await.get("page:a").await, "x");
+}
+
+#[tokio::test]
+async fn no_request_is_sent_until_retry_after_has_passed() {
+    let origin = HttpOrigin::start().await;
+    let refuse = async |head: &str| {
+        origin.set_raw_answer(Some(&format!("HTTP/1.1 {head}\r\nContent-Length: 0\r\n\r\n")));
+        let served = serve(origin.url(), &[PAGES]).await;
+        served.failure("page:a").await;
+        origin.set_raw_answer(None);
+        served
+    };
+    // The service's clock is far behind.
+    let dates = "Date: Sun, 06 Nov 1994 08:49:00 GMT\r\nRetry-After: Sun, 06 Nov 1994 08:50:00 GMT";
+    for head in ["429 Slow\r\nRetry-After: 99999999999999999", &format!("503 Down\r\n{dates}")] {
+        assert_has(&refuse(head).await.failure("page:b").await, &["Retry-After"]);
+    }
+    assert_eq!(origin.requests_for("/pages/b"), 0);
+
+    let served = refuse("429 Slow\r\nRetry-After: 1").await;
+    eventually("the pause is over", async || served.try_get("page:b").await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn https_may_have_a_self_signed_certificate() {
+    let certificates = Certificates::self_signed();
+    let origin = HttpOrigin::with_tls(&certificates).await;
+    let text = with_origin_keys(&origin, &format!("tls_ca = '{}'", certificates.ca.display()));
+    assert_has(&refusal(&text).await, &["only valid for localhost"]);
+    assert_eq!(
+        Served::start(&text.replace("127.0.0.1", "localhost")).await.get("page:a").await,
+        "absent"
+    );
+}

@@ -3,10 +3,13 @@
 mod commands;
 mod config;
 mod databases;
+mod failover;
 mod filters;
 mod http;
+mod logins;
 mod manual;
 mod mysql;
+mod neighbors;
 mod postgres;
 mod routes;
 mod sqlite;

@@ -109,7 +109,7 @@ async fn a_time_out_kills_the_query_and_sessions_stay_clean_and_read_only(flavor
     let served = serve(&server.url(), &routes).await;
     let running = async || {
         server
-            .run("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT bench%'")
+            .run("SELECT 1 FROM information_schema.processlist WHERE info LIKE '/*%SELECT bench%'")
             .await
             .len()
     };

@@ -1,6 +1,3 @@
-use base64::prelude::{BASE64_STANDARD, Engine};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use seawall::Event;
 use seawall_testkit::{Certificates, Link, PgBouncer, Postgres, eventually};
 
@@ -255,22 +252,18 @@ async fn an_at_sign_in_a_parameter_names_no_host() {
 }
 
 #[tokio::test]
-async fn a_version_1_certificate_is_refused_with_a_remedy_that_works() {
-    let certificates = Certificates::generate();
-    let mut der = CertificateDer::from_pem_file(&certificates.cert).unwrap().to_vec();
-    let version = der.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
-    der[version + 4] = 0;
-    let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    let pem =
-        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
-    std::fs::write(&certificates.cert, pem).unwrap();
-
+async fn a_version_1_certificate_is_trusted_if_it_is_named_itself() {
+    let certificates = Certificates::version_1();
     let postgres = Postgres::with_tls(&certificates).await;
     let route = "key = 'one'\nquery = 'SELECT 1 AS n'";
-    let message = refusal(&config(&postgres.url(), &[route])).await;
-    assert_has(&message, &["version 3", "sslmode=disable"]);
-    let plain = format!("{}?sslmode=disable", postgres.url());
-    assert_eq!(serve(&plain, &[route]).await.get("one").await, r#"{"n":1}"#);
+    let trusting = |file: &std::path::Path| {
+        format!("{}?sslmode=verify-ca&sslrootcert={}", postgres.url(), file.display())
+    };
+    let message = refusal(&config(&trusting(&certificates.ca), &[route])).await;
+    assert_has(&message, &["UnsupportedCertVersion", "or the certificate itself"]);
+    for url in [postgres.url(), trusting(&certificates.cert)] {
+        assert_eq!(serve(&url, &[route]).await.get("one").await, r#"{"n":1}"#);
+    }
 }
 
 #[tokio::test]

@@ -1,114 +1,83 @@
 //! MySQL and MariaDB, through read-only sessions and prepared statements.
 
+mod error;
+mod handshake;
+mod login;
+mod settings;
 mod sql;
 mod values;
+mod wire;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{
-    Conn, DriverError, Error, IoError, Opts, OptsBuilder, ServerError, SslOpts, UrlError,
-};
+use mysql_common::packets::Column;
 use parking_lot::Mutex;
+use seawall::url::Url;
 pub(super) use sql::{TABLES, batch, describe, is_view};
+use tokio::time::timeout;
 
+use self::error::Error;
+use self::handshake::Connector;
+use self::wire::{Prepared, Wire};
 use super::Dialect;
 use super::json::Shaper;
 use super::statement::{Parameter, Rows, Shape, Statement};
+use crate::Failure;
 use crate::address::Remote;
-use crate::tls::Mode;
-use crate::{Failure, KEEPALIVE};
 
 /// Without autocommit, a connection would keep reading its first snapshot.
-/// A warm-up reads its list no faster than it loads, which the server must wait for.
-const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, net_write_timeout = 3600, \
-     sql_select_limit = 18446744073709551615; \
-                       SET SESSION TRANSACTION READ ONLY";
+const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615; \
+     SET SESSION TRANSACTION READ ONLY";
+
+/// How many statements a connection keeps prepared. The server has one limit for all its clients.
+const MAX_PREPARED: usize = 32;
+
+/// The pause before each try to kill a query. Behind a balancer, only some tries reach its server.
+const KILL_PAUSES_MS: [u64; 10] = [20, 20, 50, 50, 100, 200, 400, 800, 1600, 3200];
 
 #[derive(Clone)]
 pub struct Driver(Arc<Shared>);
 
 struct Shared {
-    options: Opts,
-    /// The same without TLS, if the URL allows that.
-    plain: Option<Opts>,
-    lacks_tls: AtomicBool,
+    connector: Connector,
     /// Whether each text column that was seen, by schema, table and name, is MariaDB's JSON.
     holds_json: Mutex<HashMap<[String; 3], bool>>,
 }
 
 impl Driver {
-    pub(super) fn new(remote: &Remote) -> Result<Self, String> {
-        let written = Opts::from_url(remote.url.as_str()).map_err(|error| match error {
-            UrlError::UnknownParameter { param } => {
-                format!("`{param}` is not a parameter that Seawall knows; remove it")
-            }
-            _ => {
-                "this is not a MySQL URL; write it like \"mysql://user:${PASSWORD}@host:3306/name\""
-                    .to_owned()
-            }
-        })?;
-        let mode = if written.ssl_opts().is_some() { Mode::Verify } else { remote.tls.mode };
-        // The driver would announce TLS on a socket, and then go on without it.
-        let mode = match (written.socket(), mode) {
-            (None, mode) => mode,
-            (Some(_), Mode::Prefer | Mode::Disable) => Mode::Disable,
-            (Some(_), Mode::NoVerify | Mode::Verify) => {
-                return Err("a `socket` has no TLS; remove `sslmode` and `tls_ca`".into());
-            }
-        };
-        let authorities = remote.tls.authorities();
-        let tls = SslOpts::default()
-            .with_disable_built_in_roots(remote.tls.authority.is_some())
-            .with_root_certs(
-                authorities.into_iter().map(|authority| authority.to_vec().into()).collect(),
-            )
-            .with_danger_accept_invalid_certs(mode != Mode::Verify);
-        let plain = OptsBuilder::from_opts(written)
-            .prefer_socket(false)
-            .tcp_keepalive(Some(KEEPALIVE))
-            .setup(vec![SESSION]);
-        Ok(Self(Arc::new(Shared {
-            options: plain.clone().ssl_opts((mode != Mode::Disable).then_some(tls)).into(),
-            plain: (mode == Mode::Prefer).then(|| plain.into()),
-            lacks_tls: AtomicBool::new(false),
-            holds_json: Mutex::default(),
-        })))
+    pub(super) fn new(remote: &Remote<Url>) -> Result<Self, String> {
+        let connector = Connector::new(remote)?;
+        Ok(Self(Arc::new(Shared { connector, holds_json: Mutex::default() })))
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
-        let Shared { options, plain, lacks_tls, .. } = &*self.0;
-        // A server counts each broken-off handshake against our host, so one that lacks TLS is
-        // asked only once.
-        let first = plain.as_ref().filter(|_| lacks_tls.load(Ordering::Relaxed)).unwrap_or(options);
-        let connected = match (Conn::new(first.clone()).await, plain) {
-            (Err(Error::Driver(DriverError::NoClientSslFlagFromServer)), Some(plain)) => {
-                lacks_tls.store(true, Ordering::Relaxed);
-                Conn::new(plain.clone()).await
-            }
-            (connected, _) => connected,
-        };
-        let connection = connected.map_err(|error| {
-            lacks_tls.store(false, Ordering::Relaxed);
-            match error {
-                Error::Driver(DriverError::NoClientSslFlagFromServer) => Failure::Barred(
-                    "the server does not support TLS; \
-                         turn TLS on there, or remove `sslmode` and `tls_ca`"
-                        .into(),
-                ),
-                Error::Server(_) => Failure::from(error)
-                    .in_connecting("check the user, password and database in the URL"),
-                _ => error.into(),
-            }
-        })?;
-        Ok(Connection { connection, driver: self.clone() })
+        let (mut wire, id) = self.0.connector.connect().await?;
+        let remedy = "check the user, password and database in the URL";
+        wire.run(SESSION).await.map_err(|error| Failure::from(error).in_connecting(remedy))?;
+        let label = format!("/* seawall {:016x} */", fastrand::u64(..));
+        Ok(Connection { wire, id, label, prepared: HashMap::new(), driver: self.clone() })
+    }
+
+    /// `None` until the column's table has been looked at.
+    fn holds_json(&self, column: &Column) -> Option<bool> {
+        if values::may_be_json(column) {
+            self.0.holds_json.lock().get(&values::source(column)).copied()
+        } else {
+            Some(false)
+        }
     }
 }
 
 pub(super) struct Connection {
-    connection: Conn,
+    wire: Wire,
+    /// The server's number for it. Another server has the same numbers for other connections.
+    id: u32,
+    /// A comment that begins each of its statements, and no other connection's.
+    label: String,
+    /// By their SQL.
+    prepared: HashMap<String, Prepared>,
     driver: Driver,
 }
 
@@ -117,21 +86,28 @@ impl Connection {
         let outcome = self.read(statement, rows).await;
         // A user's SQL may have set variables or taken locks.
         if statement.shape == Shape::Object && !matches!(outcome, Err(Failure::Unreachable(_))) {
-            self.connection
-                .reset()
-                .await
-                .map_err(|error| Failure::Unreachable(error.to_string()))?;
+            self.reset().await.map_err(|error| Failure::from(error).into_unreachable())?;
         }
         outcome
     }
 
+    async fn reset(&mut self) -> Result<(), Error> {
+        self.prepared.clear();
+        self.wire.reset().await?;
+        self.wire.run(SESSION).await
+    }
+
     async fn read(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        let prepared = self.connection.prep(statement.sql.as_str()).await?;
-        if usize::from(prepared.num_params()) != statement.parameters.len() {
+        if statement.shape == Shape::Columns {
+            // One that is prepared already would describe the table as it was.
+            self.unprepare_all().await?;
+        }
+        let prepared = self.prepare(&statement.sql).await?;
+        if prepared.parameters != statement.parameters.len() {
             return Err(Failure::Mistake("the SQL has a `?` of its own".into()));
         }
         if statement.shape == Shape::Columns {
-            for column in prepared.columns().iter() {
+            for column in prepared.columns.iter() {
                 rows.send(vec![
                     Some(column.name_str().into_owned()),
                     Some(values::family(column).to_owned()),
@@ -139,46 +115,74 @@ impl Connection {
                 ])
                 .await;
             }
-            // Kept in the cache, it would describe the table as it was.
-            return Ok(self.connection.close(prepared).await?);
+            return Ok(());
         }
-        if statement.shape != Shape::Text {
-            self.learn_json_columns(&prepared.columns()).await?;
-        }
-        let parameters: Vec<_> = statement.parameters.iter().map(values::parameter).collect();
-        let result = self.connection.exec_iter(prepared, parameters).await;
-        let mut result = result.map_err(|error| execution_failure(error, statement))?;
-        let columns = result.columns().unwrap_or_default();
+        let (columns, holds_json) = self.execute(&prepared, statement).await?;
         let shaper = Shaper::new(statement.shape, columns.iter().map(|column| column.name_str()));
-        let holds_json: Vec<_> =
-            columns.iter().map(|column| self.driver.holds_json(column) == Some(true)).collect();
-        while let Some(row) = result.next().await? {
+        while let Some(row) = self.wire.read_row(&columns).await? {
             let cells = columns.iter().zip(&holds_json).enumerate();
             rows.send(shaper.row(
                 cells.map(|(at, (column, holds_json))| values::cell(&row[at], column, *holds_json)),
             ))
             .await;
         }
-        Ok(result.drop_result().await?)
+        Ok(())
+    }
+
+    async fn prepare(&mut self, sql: &str) -> Result<Prepared, Error> {
+        if let Some(prepared) = self.prepared.get(sql) {
+            return Ok(prepared.clone());
+        }
+        if self.prepared.len() >= MAX_PREPARED {
+            self.unprepare_all().await?;
+        }
+        let prepared = self.wire.prepare(&format!("{} {sql}", self.label)).await?;
+        self.prepared.insert(sql.to_owned(), prepared.clone());
+        Ok(prepared)
+    }
+
+    async fn unprepare_all(&mut self) -> Result<(), Error> {
+        for prepared in std::mem::take(&mut self.prepared).into_values() {
+            self.wire.unprepare(prepared.id).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the result's columns, and whether each holds JSON. Its rows are still to be read.
+    async fn execute(
+        &mut self,
+        prepared: &Prepared,
+        statement: &Statement,
+    ) -> Result<(Arc<[Column]>, Vec<bool>), Failure> {
+        let parameters: Vec<_> = statement.parameters.iter().map(values::parameter).collect();
+        let mut columns = prepared.columns.clone();
+        loop {
+            self.learn_json_columns(&columns).await?;
+            let result = self.wire.execute(prepared.id, &parameters).await;
+            columns = result.map_err(|error| execution_failure(error, statement))?;
+            let holds_json = columns.iter().map(|column| self.driver.holds_json(column));
+            if let Some(holds_json) = holds_json.collect() {
+                return Ok((columns, holds_json));
+            }
+            // The table has gained a column since the statement was prepared.
+            while self.wire.read_row(&columns).await?.is_some() {}
+        }
     }
 
     /// MariaDB's JSON is text with a check, and only the table's definition shows that.
-    async fn learn_json_columns(&mut self, columns: &[mysql_async::Column]) -> Result<(), Failure> {
+    async fn learn_json_columns(&mut self, columns: &[Column]) -> Result<(), Failure> {
         for column in columns {
             if self.driver.holds_json(column).is_some() {
                 continue;
             }
             let source = values::source(column);
             let [schema, table, name] = source.each_ref().map(|name| Dialect::MySql.quote(name));
-            let shown = self
-                .connection
-                .query_first::<mysql_async::Row, _>(format!("SHOW CREATE TABLE {schema}.{table}"))
-                .await;
-            let definition = match shown.map_err(Failure::from) {
+            let show = format!("{} SHOW CREATE TABLE {schema}.{table}", self.label);
+            let definition = match self.wire.query(&show).await.map_err(Failure::from) {
                 Err(failure) if failure.is_passing() => return Err(failure),
                 // A derived table has no definition, and a user with only some columns may not see
                 // it.
-                shown => shown.ok().flatten().and_then(|row| row.get_opt::<String, _>(1)?.ok()),
+                shown => shown.ok().and_then(|rows| rows.first()?.get_opt::<String, _>(1)?.ok()),
             };
             let holds_json = definition.is_some_and(|definition| {
                 definition.contains(&format!("CHECK (json_valid({name}))"))
@@ -188,73 +192,58 @@ impl Connection {
         Ok(())
     }
 
-    /// Ends the whole connection: ending only the query would do nothing if it hasn't begun yet.
-    pub(super) async fn stop(self) {
-        if let Ok(mut other) = self.driver.connect().await {
-            let _ = other
-                .connection
-                .query_drop(format!("KILL CONNECTION {}", self.connection.id()))
-                .await;
+    pub(super) async fn answers_ping(&mut self) -> bool {
+        self.wire.ping().await.is_ok()
+    }
+
+    pub(super) async fn close(mut self) {
+        self.wire.quit().await;
+    }
+
+    /// The server notices that a client has left only when the statement ends, so it is killed from
+    /// another connection.
+    pub(super) async fn stop(mut self) {
+        self.wire.quit().await;
+        for pause in KILL_PAUSES_MS.map(Duration::from_millis) {
+            if timeout(pause, self.wire.closed()).await.is_ok() {
+                return;
+            }
+            let Ok(mut other) = self.driver.connect().await else { continue };
+            let killed = other.kill(self.id, &self.label).await;
+            other.close().await;
+            if matches!(killed, Ok(true)) {
+                return;
+            }
         }
     }
-}
 
-impl Driver {
-    /// `None` until the column's table has been looked at.
-    fn holds_json(&self, column: &mysql_async::Column) -> Option<bool> {
-        if values::may_be_json(column) {
-            self.0.holds_json.lock().get(&values::source(column)).copied()
-        } else {
-            Some(false)
+    /// Kills the connection `id` only if it runs a statement with `label`, and says whether it did.
+    /// After a failover or through a balancer this may be another server, where `id` is a stranger's.
+    async fn kill(&mut self, id: u32, label: &str) -> Result<bool, Error> {
+        let length = label.len();
+        let look = format!(
+            "SELECT LEFT(info, {length}) FROM information_schema.processlist WHERE id = {id}"
+        );
+        let shown = self.wire.query(&look).await?;
+        let is_ours = shown.iter().any(|row| row.as_ref(0) == Some(&label.into()));
+        if is_ours {
+            self.wire.run(&format!("KILL CONNECTION {id}")).await?;
         }
+        Ok(is_ours)
     }
 }
 
 fn execution_failure(error: Error, statement: &Statement) -> Failure {
+    let Error::Server(report) = &error else { return error.into() };
     let is_foreign =
         |parameter: &Parameter| matches!(parameter, Parameter::Text(text) if !text.is_ascii());
-    match error {
+    match report.error_code() {
         // The key has a character that the column's character set lacks.
-        Error::Server(ServerError { code: 1267 | 1270 | 1271 | 3988, message, .. })
-            if statement.parameters.iter().any(is_foreign) =>
-        {
-            Failure::ImpossibleKey(message)
+        1267 | 1270 | 1271 | 3988 if statement.parameters.iter().any(is_foreign) => {
+            Failure::ImpossibleKey(report.message_str().into())
         }
         // The key is compared with a date, and is none.
-        Error::Server(ServerError { code: 1525, message, .. }) => Failure::ImpossibleKey(message),
-        error => error.into(),
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let error = match error {
-            Error::Server(error) => error,
-            Error::Driver(DriverError::PacketTooLarge) => return Self::too_large(),
-            Error::Driver(DriverError::Params(_) | DriverError::MixedParams) => {
-                return Self::Mistake("the SQL has a `:name` parameter of its own".into());
-            }
-            // Each of its two wrappers would add "Input/output error".
-            Error::Io(IoError::Io(error)) => return Self::of_transport(&error),
-            error => return Self::of_transport(&error),
-        };
-        match (error.code, error.state.get(..2).unwrap_or_default()) {
-            // Too many connections, shutting down, killed, or idle for too long.
-            (1040 | 1053 | 1203 | 1226 | 1927 | 4031, _) | (_, "08") => {
-                Self::Unreachable(error.message)
-            }
-            // Out of disk, memory, threads or statements, or damaged. Codes below 1000 are the
-            // system's.
-            (..1000 | 1016 | 1021 | 1024 | 1026 | 1030 | 1037 | 1041 | 1114 | 1135, _)
-            | (1194 | 1195 | 1461, _)
-            // Waited for a lock, ran out of time, or met a change of the table.
-            | (1205 | 1206 | 1412 | 1615 | 3024, _)
-            | (_, "40" | "70")
-            // Our host is blocked, the server is offline, or a proxy can't reach it.
-            | (1129 | 3032 | 2000..3000 | 9000..10000, _) => Self::Busy(error.message),
-            (1267 | 1270 | 1271, _) | (_, "21" | "22" | "23" | "45") => Self::Data(error.message),
-            // Most errors share the state HY000, among them those of functions given a bad key.
-            _ => Self::Mistake(error.message),
-        }
+        1525 => Failure::ImpossibleKey(report.message_str().into()),
+        _ => error.into(),
     }
 }

@@ -1,7 +1,8 @@
 //! MySQL's values and column types.
 
-use mysql_async::consts::{ColumnFlags, ColumnType};
-use mysql_async::{Column, Value};
+use mysql_common::constants::{ColumnFlags, ColumnType};
+use mysql_common::packets::Column;
+use mysql_common::value::Value;
 
 use crate::sql::json::Cell;
 use crate::sql::statement::Parameter;

@@ -8,41 +8,35 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, lookup_host};
-use tokio_postgres::config::Host;
+use tokio::net::TcpStream;
+use tokio_postgres::CancelToken;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
-use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::connect::Peer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The client doesn't tell which address it is connected to, so each is asked. The others ignore
-/// it.
-pub(super) async fn cancel(token: &CancelToken, config: &Config, tls: &MakeRustlsConnect) {
-    let ports = config.get_ports();
-    let requests = config.get_hosts().iter().enumerate().map(|(position, host)| async move {
-        let port = ports.get(position).or(ports.first()).copied().unwrap_or(5432);
-        match host {
-            Host::Tcp(name) => {
-                let pinned = config.get_hostaddrs().get(position).map(ToString::to_string);
-                let addresses = lookup_host((pinned.as_deref().unwrap_or(name), port)).await?;
-                let requests = addresses.map(|address| async move {
-                    let socket = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
-                    send(token, socket.await??, name, tls).await
-                });
-                join_all(requests).await.into_iter().collect()
-            }
-            #[cfg(unix)]
-            Host::Unix(folder) => {
-                let socket =
-                    tokio::net::UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")));
-                send(token, socket.await?, "", tls).await
-            }
+/// The token holds a secret, so a balancer's other servers ignore the request.
+pub(super) async fn cancel(
+    token: &CancelToken,
+    peer: &Peer,
+    tls: &MakeRustlsConnect,
+) -> io::Result<()> {
+    match peer {
+        Peer::Tcp { name, address } => {
+            let socket = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address));
+            send(token, socket.await??, name, tls).await
         }
-    });
-    join_all(requests).await;
+        #[cfg(unix)]
+        Peer::Socket(path) => {
+            send(token, tokio::net::UnixStream::connect(path).await?, "", tls).await
+        }
+        #[cfg(not(unix))]
+        Peer::Socket(_) => Err(io::ErrorKind::Unsupported.into()),
+    }
 }
 
 async fn send<S: Socket>(

@@ -5,6 +5,9 @@
 
 mod cancel;
 mod catalog;
+mod connect;
+mod password;
+mod settings;
 mod sql;
 
 use std::error::Error;
@@ -16,21 +19,19 @@ use bytes::BytesMut;
 pub(super) use catalog::{TABLES, describe, is_view};
 use futures_util::future::{BoxFuture, MaybeDone};
 use futures_util::{FutureExt, TryStreamExt};
+use seawall::url::Url;
 pub(super) use sql::batch;
-use tokio::task::JoinHandle;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::Client;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use url::Position;
+use tokio_util::task::AbortOnDropHandle;
 
+use self::cancel::cancel;
+use self::connect::{Connector, Peer, Session};
 use super::dialect::nested;
 use super::statement::{Parameter, Rows, Shape, Statement};
+use crate::Failure;
 use crate::address::Remote;
-use crate::failure::with_causes;
-use crate::tls::Mode;
-use crate::{Failure, KEEPALIVE};
 
 /// The settings keep floats and bytes exact, whatever the server's defaults are.
 const BEGIN: &str =
@@ -38,48 +39,35 @@ const BEGIN: &str =
 
 #[derive(Clone)]
 pub struct Driver {
-    config: Config,
-    tls: MakeRustlsConnect,
+    connector: Arc<Connector>,
+    /// [`BEGIN`], and the URL's search path.
+    begin: Arc<str>,
 }
 
 impl Driver {
-    pub(super) fn new(remote: &Remote) -> Result<Self, String> {
-        // The driver ends the credentials at the first `@`, wherever that is.
-        let (address, rest) =
-            (&remote.url[..Position::BeforePath], &remote.url[Position::BeforePath..]);
-        let url = format!("{address}{}", rest.replace('@', "%40"));
-        let mut config: Config = url.parse().map_err(|error| {
-            format!(
-                "{}; write it like \"postgres://user:${{PASSWORD}}@host:5432/name\"",
-                with_causes(&error)
-            )
-        })?;
-        config.keepalives_idle(KEEPALIVE).ssl_mode(match remote.tls.mode {
-            Mode::Disable => SslMode::Disable,
-            Mode::Prefer => SslMode::Prefer,
-            Mode::NoVerify | Mode::Verify => SslMode::Require,
-        });
-        if config.get_application_name().is_none() {
-            config.application_name("seawall");
-        }
-        Ok(Self { config, tls: MakeRustlsConnect::new(remote.tls.client_config()?) })
+    pub(super) fn new(remote: &Remote<Url>) -> Result<Self, String> {
+        let connector = Connector::new(remote)?;
+        let begin = match &connector.settings.search_path {
+            Some(path) => {
+                let path = path.replace('\\', "\\\\").replace('\'', "''");
+                format!("{BEGIN}; SELECT set_config('search_path', E'{path}', true)")
+            }
+            None => BEGIN.to_owned(),
+        };
+        Ok(Self { connector: Arc::new(connector), begin: begin.into() })
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
-        let (client, socket) =
-            self.config.connect(self.tls.clone()).await.map_err(|error| connect_failure(&error))?;
-        Ok(Connection {
-            client: Arc::new(client),
-            socket: tokio::spawn(socket),
-            driver: self.clone(),
-            begun: MaybeDone::Gone,
-        })
+        let Session { client, task, peer } = self.connector.connect().await?;
+        let (client, driver) = (Arc::new(client), self.clone());
+        Ok(Connection { client, task, peer, driver, begun: MaybeDone::Gone })
     }
 }
 
 pub(super) struct Connection {
     client: Arc<Client>,
-    socket: JoinHandle<Result<(), tokio_postgres::Error>>,
+    task: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+    peer: Peer,
     driver: Driver,
     /// The answer to the latest `BEGIN`, kept here so that it outlives a load that is dropped.
     begun: MaybeDone<BoxFuture<'static, Result<(), tokio_postgres::Error>>>,
@@ -87,8 +75,8 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        let client = self.client.clone();
-        self.begun = MaybeDone::Future(async move { client.batch_execute(BEGIN).await }.boxed());
+        let (client, begin) = (self.client.clone(), self.driver.begin.clone());
+        self.begun = MaybeDone::Future(async move { client.batch_execute(&begin).await }.boxed());
         // The first poll of each sends it, in this order.
         let ((), read, ended) = tokio::join!(
             biased;
@@ -99,9 +87,7 @@ impl Connection {
         let begun = Pin::new(&mut self.begun).take_output().unwrap_or(Ok(()));
         match (begun.and(read), ended) {
             (outcome, Ok(())) => outcome.map_err(|error| failure(&error)),
-            (Err(error), Err(_)) | (Ok(()), Err(error)) => {
-                Err(Failure::Unreachable(failure(&error).to_string()))
-            }
+            (Err(error), Err(_)) | (Ok(()), Err(error)) => Err(failure(&error).into_unreachable()),
         }
     }
 
@@ -130,13 +116,22 @@ impl Connection {
         Ok(())
     }
 
+    pub(super) async fn answers_ping(&mut self) -> bool {
+        self.client.check_connection().await.is_ok()
+    }
+
+    pub(super) async fn close(self) {
+        drop(self.client);
+        let _ = self.task.await;
+    }
+
     /// Cancels until the connection answers again, since a cancellation between statements does
     /// nothing. The connection stays open meanwhile: a pooler finds the query through it.
     pub(super) async fn stop(mut self) {
-        let Driver { config, tls } = &self.driver;
         let mut answered = pin!(self.client.check_connection());
         loop {
-            cancel::cancel(&self.client.cancel_token(), config, tls).await;
+            let _ =
+                cancel(&self.client.cancel_token(), &self.peer, &self.driver.connector.tls).await;
             let has_stopped =
                 tokio::time::timeout(Duration::from_millis(200), &mut answered).await.is_ok();
             // No cancellation reaches a query that is queued in a pooler, but hanging up withdraws
@@ -146,12 +141,6 @@ impl Connection {
                 return;
             }
         }
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.socket.abort();
     }
 }
 
@@ -173,30 +162,6 @@ impl ToSql for Parameter {
     }
 
     to_sql_checked!();
-}
-
-fn connect_failure(error: &tokio_postgres::Error) -> Failure {
-    let text =
-        error.as_db_error().map_or_else(|| with_causes(error), |error| error.message().to_owned());
-    // PgBouncer gives every refusal one code, so its words must tell.
-    let refusals = [
-        "authentication",
-        "no such database",
-        "no such user",
-        "invalid configuration",
-        "SSL required",
-    ];
-    let is_refusal =
-        error.code().is_some_and(|code| matches!(&code.code()[..2], "28" | "3D" | "42"));
-    if is_refusal || refusals.iter().any(|words| text.contains(words)) {
-        Failure::Barred(format!("{text}; check the user, password and database in the URL"))
-    } else if text.contains("does not support TLS") {
-        Failure::Barred(format!("{text}; turn TLS on there, or remove `sslmode` and `tls_ca`"))
-    } else if error.as_db_error().is_some() {
-        Failure::Unreachable(text)
-    } else {
-        Failure::of_transport(error)
-    }
 }
 
 fn failure(error: &tokio_postgres::Error) -> Failure {

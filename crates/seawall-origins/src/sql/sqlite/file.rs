@@ -1,14 +1,17 @@
-//! An open database file. All here blocks.
+//! An open database file. Every function here blocks.
 
-use std::fs::Metadata;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use rusqlite::OpenFlags;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{OpenFlags, ffi};
 use tokio::sync::mpsc;
 
+use super::stamp::Stamp;
 use super::values::cell;
+use super::wal::Wal;
 use crate::Failure;
 use crate::sql::json::Shaper;
 use crate::sql::statement::{Row, Shape, Statement};
@@ -23,30 +26,76 @@ const CHUNK_SIZE: usize = 64 << 10;
 /// A connection notices that the schema has changed only when it runs a statement.
 const READ_SCHEMA: &str = "SELECT 1 FROM sqlite_schema WHERE FALSE";
 
+/// How often a reader looks again while the application builds its `-shm` file, and the pause.
+const SHM_TRIES: u32 = 200;
+const SHM_PAUSE: Duration = Duration::from_millis(5);
+
 pub(super) struct File {
     sqlite: rusqlite::Connection,
+    journal: Journal,
     path: PathBuf,
     stamp: Stamp,
     stopped: Arc<AtomicBool>,
 }
 
+enum Journal {
+    Rollback,
+    /// The `-wal` and `-shm` files exist, and SQLite uses them.
+    Wal {
+        _held: Arc<Wal>,
+    },
+    /// They didn't when the database was opened, so SQLite was told that it never changes.
+    WalWithoutFiles(Arc<Wal>),
+}
+
+impl Journal {
+    fn of(path: &Path, stamp: Stamp) -> Result<Self, Failure> {
+        match Wal::hold(path, stamp.identity)? {
+            None => Ok(Self::Rollback),
+            Some(wal) if wal.has_unindexed_changes() => Err(Failure::Barred(
+                "its -wal file has changes, but no -shm file; let the application open it once"
+                    .into(),
+            )),
+            Some(wal) if wal.has_files() => Ok(Self::Wal { _held: wal }),
+            Some(wal) => Ok(Self::WalWithoutFiles(wal)),
+        }
+    }
+
+    fn open(&self, path: &Path) -> rusqlite::Result<rusqlite::Connection> {
+        let path = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let options = if matches!(self, Self::WalWithoutFiles(_)) { "?immutable=1" } else { "" };
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
+            | OpenFlags::SQLITE_OPEN_NO_MUTEX
+            | OpenFlags::SQLITE_OPEN_URI;
+        let sqlite = rusqlite::Connection::open_with_flags(format!("file:{path}{options}"), flags)?;
+        // The application's first connection builds the `-shm` file anew. A reader that may not
+        // write to it gets an error meanwhile, where any other would wait.
+        for _ in 0..SHM_TRIES {
+            match sqlite.execute_batch(READ_SCHEMA).map_err(|it| it.sqlite_extended_error_code()) {
+                Err(Some(ffi::SQLITE_READONLY_RECOVERY)) => std::thread::sleep(SHM_PAUSE),
+                _ => break,
+            }
+        }
+        sqlite.execute_batch(READ_SCHEMA).map(|()| sqlite)
+    }
+}
+
 impl File {
     /// Setting `stopped` interrupts its query.
     pub(super) fn open(path: PathBuf, stopped: Arc<AtomicBool>) -> Result<Self, Failure> {
-        let stamp = path.metadata().map(stamp).map_err(|error| {
+        let stamp = Stamp::of(&path).map_err(|error| {
             Failure::Barred(format!(
                 "can't open {} ({error}); correct the path after sqlite://",
                 path.display()
             ))
         })?;
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let opened = rusqlite::Connection::open_with_flags(&path, flags)
-            .and_then(|sqlite| sqlite.execute_batch(READ_SCHEMA).map(|()| sqlite));
+        let opened =
+            Journal::of(&path, stamp).and_then(|journal| Ok((journal.open(&path)?, journal)));
         let remedy = format!("check that {} is a SQLite database that may be read", path.display());
-        let mut sqlite = opened.map_err(|error| Failure::from(error).in_connecting(remedy))?;
+        let (mut sqlite, journal) = opened.map_err(|failure| failure.in_connecting(remedy))?;
         let stop = stopped.clone();
         sqlite.progress_handler(STEPS_BETWEEN_LOOKS, Some(move || stop.load(Ordering::Relaxed)))?;
-        Ok(Self { sqlite, path, stamp, stopped })
+        Ok(Self { sqlite, journal, path, stamp, stopped })
     }
 
     pub(super) fn read(
@@ -55,7 +104,27 @@ impl File {
         chunks: &mpsc::Sender<Vec<Row>>,
     ) -> Result<(), Failure> {
         self.follow_path()?;
+        let outcome = self.read_rows(statement, chunks);
+        outcome.or_else(|failure| self.check_snapshot().and(Err(failure)))
+    }
+
+    /// Without its `-shm` file, no lock keeps a checkpoint from changing pages under a query.
+    fn check_snapshot(&self) -> Result<(), Failure> {
+        match self.journal {
+            Journal::WalWithoutFiles(_) if Stamp::of(&self.path).ok() != Some(self.stamp) => {
+                Err(Failure::Unreachable("the database file changed while it was read".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_rows(
+        &self,
+        statement: &Statement,
+        chunks: &mpsc::Sender<Vec<Row>>,
+    ) -> Result<(), Failure> {
         let send = |chunk| {
+            self.check_snapshot()?;
             chunks.blocking_send(chunk).map_err(|_| Failure::Busy("the query was stopped".into()))
         };
         let parameters = rusqlite::params_from_iter(&statement.parameters);
@@ -96,45 +165,17 @@ impl File {
 
     /// SQLite would go on reading a file that was replaced, or its cache of one that was overwritten.
     fn follow_path(&mut self) -> Result<(), Failure> {
-        let now = self.path.metadata().ok().map(stamp);
+        let now = Stamp::of(&self.path).ok();
         // This empties the pool before the new file is opened. Both files have the same `-shm`, and
         // closing the old one later would drop this process's locks on it.
         if now.is_none_or(|now| now.identity != self.stamp.identity) {
             return Err(Failure::Unreachable("the database file was replaced".into()));
         }
-        if now != Some(self.stamp) {
+        let has_gained_files =
+            matches!(&self.journal, Journal::WalWithoutFiles(wal) if wal.has_files());
+        if has_gained_files || now != Some(self.stamp) {
             *self = Self::open(self.path.clone(), self.stopped.clone())?;
         }
         Ok(())
     }
-}
-
-/// What changes when a file is written or replaced.
-#[derive(Clone, Copy, PartialEq)]
-struct Stamp {
-    identity: Identity,
-    length: u64,
-    changed: Time,
-}
-
-/// What tells a file from another that takes its name.
-#[cfg(unix)]
-type Identity = u64;
-#[cfg(not(unix))]
-type Identity = Time;
-
-#[cfg(unix)]
-type Time = (i64, i64);
-#[cfg(not(unix))]
-type Time = Option<std::time::SystemTime>;
-
-fn stamp(file: Metadata) -> Stamp {
-    #[cfg(unix)]
-    let (identity, changed) = {
-        use std::os::unix::fs::MetadataExt;
-        (file.ino(), (file.ctime(), file.ctime_nsec()))
-    };
-    #[cfg(not(unix))]
-    let (identity, changed) = (file.created().ok(), file.modified().ok());
-    Stamp { identity, length: file.len(), changed }
 }

@@ -2,7 +2,9 @@
 
 mod file;
 mod sql;
+mod stamp;
 mod values;
+mod wal;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
