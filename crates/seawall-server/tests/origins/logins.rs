@@ -15,7 +15,10 @@ on_both_flavors! {
 const ONE: &str = "key = 'one'\nquery = 'SELECT 1 AS n'";
 
 async fn assert_connects(url: &str) {
-    assert_eq!(serve(url, &[ONE]).await.get("one").await, r#"{"n":1}"#, "{url}");
+    let (function, name) =
+        if url.contains("mysql") { ("database", "shop") } else { ("current_database", "postgres") };
+    let served = serve(url, &[&format!("key = 'name'\nquery = 'SELECT {function}() AS n'")]).await;
+    assert_eq!(served.get("name").await, format!(r#"{{"n":"{name}"}}"#), "{url}");
 }
 
 #[tokio::test]

@@ -102,6 +102,8 @@ impl Connector {
         let mut wire = self.open().await?;
         let greeting = ParseBuf(wire.read().await?).parse::<HandshakePacket>(())?.into_owned();
         let mut capabilities = greeting.capabilities() & CAPABILITIES;
+        // MySQL takes these from the request for TLS, so they must be complete before it.
+        capabilities.set(Flags::CLIENT_CONNECT_WITH_DB, !self.settings.account.database.is_empty());
         let offers_tls = greeting.capabilities().contains(Flags::CLIENT_SSL);
 
         let (channel, refusal) = match (&self.settings.server, self.mode) {

@@ -52,11 +52,12 @@ impl<'a> Login<'a> {
         wire: &mut Wire,
         capabilities: CapabilityFlags,
     ) -> Result<(), Error> {
+        let names_database = capabilities.contains(CapabilityFlags::CLIENT_CONNECT_WITH_DB);
         let response = HandshakeResponse::new(
             self.first_answer(),
             UTF8MB4_VERSION,
             Some(self.account.user.as_bytes()),
-            self.account.database.as_ref().map(String::as_bytes),
+            names_database.then_some(self.account.database.as_bytes()),
             Some(self.plugin.clone()),
             capabilities,
             None,

@@ -22,7 +22,7 @@ pub(super) enum Server {
 pub(super) struct Account {
     pub user: String,
     pub password: String,
-    pub database: Option<String>,
+    pub database: String,
     /// Whether the server may ask for the password as it is, as LDAP and cloud tokens need.
     pub allows_cleartext: bool,
 }
@@ -32,7 +32,7 @@ impl Settings {
         let mut account = Account {
             user: url.user.clone().unwrap_or_default(),
             password: url.password.clone().unwrap_or_default(),
-            database: url.path.first().cloned(),
+            database: url.path.first().cloned().unwrap_or_default(),
             allows_cleartext: false,
         };
         let mut socket = None;
