@@ -83,7 +83,7 @@ impl Database {
         let rows = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
         let run = async move { database.pool.run(&statement, &sender).await };
         let failure = stream::once(run).filter_map(|outcome| ready(outcome.err().map(Err)));
-        // What has arrived is handed out first, so the driver isn't polled for each row.
+        // Rows that have arrived come first, so the driver is polled only when none is left.
         stream::select_with_strategy(rows, failure, |(): &mut ()| stream::PollNext::Left).boxed()
     }
 }

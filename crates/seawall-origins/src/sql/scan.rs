@@ -7,14 +7,14 @@ use crate::template::{Pattern, Piece, Template};
 pub fn parse(sql: &str, dialect: Dialect, key: &Template) -> Result<Pattern, String> {
     let mut pieces = Vec::new();
     let mut literal = String::new();
-    let mut ended = false;
+    let mut has_ended = false;
     let mut rest = sql.trim();
     while let Some(first) = rest.chars().next() {
         let comment = comment_length(rest, dialect);
         let mut length = comment.unwrap_or(first.len_utf8());
         if first == ';' {
-            ended = true;
-        } else if ended {
+            has_ended = true;
+        } else if has_ended {
             if comment.is_none() && !first.is_whitespace() {
                 return Err("it holds more than one statement; write a single SELECT".into());
             }
@@ -39,6 +39,7 @@ pub(super) fn in_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
+/// The length of the comment that begins `sql`, if one does.
 pub(super) fn comment_length(sql: &str, dialect: Dialect) -> Option<usize> {
     let is_line = match dialect {
         Dialect::MySql => {
@@ -48,19 +49,19 @@ pub(super) fn comment_length(sql: &str, dialect: Dialect) -> Option<usize> {
         Dialect::Postgres | Dialect::Sqlite => sql.starts_with("--"),
     };
     if is_line {
-        Some(through(sql, 1, "\n"))
+        Some(length_through(sql, 1, "\n"))
     } else {
-        sql.starts_with("/*").then(|| through(sql, 2, "*/"))
+        sql.starts_with("/*").then(|| length_through(sql, 2, "*/"))
     }
 }
 
 /// The length of the string or quoted name that begins `sql`, which follows `before`.
 pub(super) fn quoted_length(sql: &str, before: &str, dialect: Dialect) -> Option<usize> {
-    let mark = sql.chars().next()?;
-    let has_escapes = match (mark, dialect) {
+    let quote = sql.chars().next()?;
+    let has_escapes = match (quote, dialect) {
         ('$', Dialect::Postgres) if !before.ends_with(in_word) => {
             let tag = sql[1..].find(|character| !in_word(character))? + 1;
-            return sql[tag..].starts_with('$').then(|| through(sql, tag + 1, &sql[..=tag]));
+            return sql[tag..].starts_with('$').then(|| length_through(sql, tag + 1, &sql[..=tag]));
         }
         ('\'', Dialect::Postgres) => {
             before.strip_suffix(['e', 'E']).is_some_and(|before| !before.ends_with(in_word))
@@ -71,7 +72,7 @@ pub(super) fn quoted_length(sql: &str, before: &str, dialect: Dialect) -> Option
     };
     let mut characters = sql.char_indices().skip(1);
     while let Some((at, character)) = characters.next() {
-        if character == mark {
+        if character == quote {
             return Some(at + 1);
         } else if character == '\\' && has_escapes {
             characters.next();
@@ -80,7 +81,7 @@ pub(super) fn quoted_length(sql: &str, before: &str, dialect: Dialect) -> Option
     Some(sql.len())
 }
 
-/// The length up to the end of the first `closing` after `start`, or of all.
-fn through(sql: &str, start: usize, closing: &str) -> usize {
+/// The length of `sql` through the first `closing` after `start`. Without one, it is all of `sql`.
+fn length_through(sql: &str, start: usize, closing: &str) -> usize {
     sql[start..].find(closing).map_or(sql.len(), |at| start + at + closing.len())
 }

@@ -17,10 +17,10 @@ use crate::config::Config;
 use crate::routes::{Resolved, Routes};
 
 /// How many keys may wait for each route.
-const BACKLOG: usize = 1024;
+const QUEUE_LEN: usize = 1024;
 
 /// How often progress is printed when there is no terminal to draw on.
-const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+const PRINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Loads the keys in the file `keys`, one to a line, or else those on standard input.
 pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
@@ -39,7 +39,7 @@ pub async fn run(path: &Path, keys: Option<&Path>) -> Result<()> {
             .error("store", "it can't be reached; check its address, and that it is running")
             .into());
     }
-    // This process is gone before it could read a copy or refresh one, and it never asks a filter.
+    // This process only loads keys and exits, so local copies, refreshes and filters are no use.
     for route in &mut config.routes {
         (route.local, route.keep_warm, route.filter) = (Some(false), None, false);
     }
@@ -73,12 +73,12 @@ async fn warm(routes: &Routes, input: &mut Input) -> Result<Vec<Warmed>> {
         let (route, key) = match routes.resolve(key.as_bytes()) {
             Resolved::Key(route, key) if route.loads => (route, key.into_owned()),
             other => {
-                input.skip(&key, &reason(&other));
+                input.skip(&key, &why_skipped(&other));
                 continue;
             }
         };
         let queue = queues.entry(route.name.clone()).or_insert_with(|| {
-            let (queue, mut keys) = mpsc::channel(BACKLOG);
+            let (queue, mut keys) = mpsc::channel(QUEUE_LEN);
             let cache = route.cache.clone();
             tasks.spawn(async move {
                 cache.warm(stream::poll_fn(move |context| keys.poll_recv(context))).await
@@ -91,7 +91,7 @@ async fn warm(routes: &Routes, input: &mut Input) -> Result<Vec<Warmed>> {
     Ok(tasks.join_all().await)
 }
 
-fn reason(resolved: &Resolved) -> String {
+fn why_skipped(resolved: &Resolved) -> String {
     match resolved {
         Resolved::Key(route, _) => {
             format!("belongs to route `{}`, which the application loads; remove it", route.name)
@@ -192,7 +192,7 @@ impl Input {
     fn advance(&mut self, bytes: usize) {
         self.line += 1;
         self.progress.inc(bytes as u64);
-        if self.last_printed.elapsed() >= PLAIN_INTERVAL && self.progress.is_hidden() {
+        if self.last_printed.elapsed() >= PRINT_INTERVAL && self.progress.is_hidden() {
             eprintln!("{} lines read", self.line);
             self.last_printed = Instant::now();
         }

@@ -233,3 +233,27 @@ async fn sqlite_in_wal_mode_is_read_by_another_user_from_a_read_only_folder() {
     as_application(&sqlite.path, "INSERT INTO items VALUES (2, 'item 2')");
     assert_eq!(get("item:2"), item(2));
 }
+
+#[tokio::test]
+async fn sqlite_s_writer_gets_its_turn_among_loads_that_always_overlap() {
+    let sqlite = Sqlite::new("CREATE TABLE t (a); INSERT INTO t VALUES (1)");
+    // Their lengths differ, so that they don't end together.
+    let route = "key = 'n:{id:int}'\nquery = 'WITH RECURSIVE n(i) AS \
+        (SELECT a FROM t UNION ALL SELECT i + 1 FROM n WHERE i < 5000 + {id} % 7 * 10000) SELECT max(i) FROM n'";
+    let served = &serve(&sqlite.url(), &[route]).await;
+    let loads = join_all((0..8).map(|caller| async move {
+        for id in (caller..u64::MAX).step_by(8) {
+            served.get(&format!("n:{id}")).await;
+        }
+    }));
+    let writes = async {
+        eventually("loads run", async || served.route(0).cache.stats().loads > 16).await;
+        let path = sqlite.path.clone();
+        let write = move || as_application(&path, "UPDATE t SET a = 2");
+        tokio::task::spawn_blocking(write).await.unwrap();
+    };
+    tokio::select! {
+        _ = loads => panic!("the loads ended"),
+        () = writes => {}
+    }
+}

@@ -98,6 +98,10 @@ impl File {
         Ok(Self { sqlite, journal, path, stamp, stopped })
     }
 
+    pub(super) fn reads_block_writes(&self) -> bool {
+        matches!(self.journal, Journal::Rollback)
+    }
+
     pub(super) fn read(
         &mut self,
         statement: &Statement,

@@ -1,6 +1,7 @@
 //! SQLite: a file that is opened for reading only, and queried on blocking threads.
 
 mod file;
+mod readers;
 mod sql;
 mod stamp;
 mod values;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use file::File;
 use parking_lot::Mutex;
+use readers::Readers;
 use rusqlite::ErrorCode;
 pub(super) use sql::{TABLES, batch, describe};
 use tokio::sync::mpsc;
@@ -22,34 +24,48 @@ use crate::Failure;
 
 pub struct Driver {
     path: PathBuf,
+    readers: Arc<Readers>,
 }
 
 impl Driver {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.to_owned() }
+        Self { path: path.to_owned(), readers: Arc::default() }
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
-        let path = self.path.clone();
-        spawn_blocking(move || Connection::open(path)).await?
+        let (path, readers) = (self.path.clone(), self.readers.clone());
+        spawn_blocking(move || Connection::open(path, readers)).await?
     }
 }
 
 pub(super) struct Connection {
     file: Arc<Mutex<File>>,
+    readers: Arc<Readers>,
     dropped: Arc<AtomicBool>,
 }
 
 impl Connection {
-    fn open(path: PathBuf) -> Result<Self, Failure> {
+    fn open(path: PathBuf, readers: Arc<Readers>) -> Result<Self, Failure> {
         let dropped = Arc::<AtomicBool>::default();
-        Ok(Self { file: Arc::new(Mutex::new(File::open(path, dropped.clone())?)), dropped })
+        Ok(Self {
+            file: Arc::new(Mutex::new(File::open(path, dropped.clone())?)),
+            readers,
+            dropped,
+        })
     }
 
     pub(super) async fn run(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        let (file, statement) = (self.file.clone(), statement.clone());
+        let (file, readers, statement) =
+            (self.file.clone(), self.readers.clone(), statement.clone());
         let (sender, mut chunks) = mpsc::channel(1);
-        let reading = spawn_blocking(move || file.lock().read(&statement, &sender));
+        let reading = spawn_blocking(move || {
+            let mut file = file.lock();
+            if file.reads_block_writes() {
+                readers.in_turn(|| file.read(&statement, &sender))
+            } else {
+                file.read(&statement, &sender)
+            }
+        });
         while let Some(chunk) = chunks.recv().await {
             for row in chunk {
                 rows.send(row).await;
