@@ -70,7 +70,7 @@ groups:
         expr: increase(seawall_evicted_connections_total[15m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} closed clients that stalled with too much of its memory"
+          summary: "{{ $labels.instance }} closed clients that stalled while its memory was short"
 
       - alert: SeawallDroppingLogLines
         expr: increase(seawall_dropped_log_lines_total[15m]) > 0

@@ -24,7 +24,7 @@ const SERVER_METRICS: &[Metric<Stats>] = &[
     ("refused_connections", Counter, "Connections refused at the limit.", |s| s.connections.refused),
     ("client_memory_bytes", Gauge, "Memory of requests and replies.", |s| s.client_memory.bytes as u64),
     ("client_memory_limit_bytes", Gauge, "The setting client_memory.", |s| s.client_memory.limit as u64),
-    ("evicted_connections", Counter, "Connections closed for stalling over their share of memory.", |s| s.client_memory.evicted_connections),
+    ("evicted_connections", Counter, "Connections closed for stalling while memory was short.", |s| s.client_memory.evicted_connections),
     ("dropped_log_lines", Counter, "Log lines that standard error didn't take.", |s| s.dropped_log_lines),
     ("store_nodes", Gauge, "Nodes of the store.", |s| s.store.nodes as u64),
     ("store_nodes_up", Gauge, "Nodes of the store that answer.", |s| s.store.nodes_up as u64),

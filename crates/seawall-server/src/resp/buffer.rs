@@ -40,8 +40,11 @@ impl Buffer {
     pub fn end(&mut self) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
             self.bytes = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
+        } else if self.consumed > self.len() {
+            // Moving fewer bytes than were consumed keeps the total work linear.
+            self.bytes.drain(..self.consumed);
+            self.consumed = 0;
         }
-        self.compact();
         &mut self.bytes
     }
 
@@ -57,7 +60,6 @@ impl Buffer {
     /// Gives up the memory that isn't needed. That of an empty buffer goes back to the thread.
     pub fn shrink(&mut self) {
         if !self.is_empty() {
-            self.compact();
             if self.bytes.capacity() > 2 * self.bytes.len() + SLACK {
                 // A copy, since the allocator may leave a block that it shrinks as large as it was.
                 self.bytes = self.bytes.clone();
@@ -70,14 +72,6 @@ impl Buffer {
                     spares.push(bytes);
                 }
             });
-        }
-    }
-
-    /// Removes the consumed bytes once they outnumber the rest, which keeps the total work linear.
-    fn compact(&mut self) {
-        if self.consumed > self.len() {
-            self.bytes.drain(..self.consumed);
-            self.consumed = 0;
         }
     }
 }

@@ -172,19 +172,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return account.room_for_requests().max(READ_SIZE);
         }
         self.memory_wait = None;
-        let max_input = if self.needs_input {
+        let up_to = |max_input: usize| max_input.saturating_sub(self.input.len());
+        if self.needs_input {
             // The parser bounds a request that is still arriving.
-            usize::MAX
+            room
         } else if !self.session.is_authenticated() {
-            self.session.limits().request_len
+            up_to(self.session.limits().request_len)
         } else if self.has_unsent_replies() {
             // Many clients send a whole pipeline before they read. Unless the server takes all of it,
             // each side waits for the other.
-            usize::MAX
+            room
         } else {
-            READ_AHEAD
-        };
-        room.min(max_input.saturating_sub(self.input.len()))
+            up_to(READ_AHEAD).min(account.room_for_requests_ahead())
+        }
     }
 
     fn take_requests(&mut self) -> bool {
@@ -314,12 +314,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             return false;
         }
         let Poll::Ready(stalled_for) = self.stall.poll_tick(cx) else { return false };
-        if account.is_over_share() {
+        if account.is_evictable() {
             self.session.service.memory.count_eviction();
             tracing::warn!(
                 client = self.session.id(),
                 bytes = account.held(),
-                "closing a client that has stalled with more than its share of `client_memory`; \
+                "closing a client that has stalled while `client_memory` is short; \
                  have it read its replies or send shorter pipelines, or raise that setting"
             );
         } else if !has_deadline || stalled_for < STALL_DEADLINE {

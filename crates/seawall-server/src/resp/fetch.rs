@@ -66,7 +66,7 @@ impl Keys {
             while let Some(&(position, target)) = targets.peek() {
                 let window = &target.route.window;
                 let len = if round.is_empty() { 0 } else { window.expected_len() };
-                if round.len() >= window.size() || len > account.room_for_replies() {
+                if round.len() >= window.size() || len > account.room_for_replies_ahead() {
                     break;
                 }
                 let reservation = Reservation::new(account, len);

@@ -86,7 +86,7 @@ impl Pipeline {
     #[inline]
     pub fn begin_batch(&mut self) {
         self.update_account();
-        self.max_size = self.size() + self.account.room_for_replies();
+        self.max_size = self.size() + self.account.room_for_replies_ahead();
     }
 
     #[inline]

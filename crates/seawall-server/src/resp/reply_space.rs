@@ -46,9 +46,12 @@ impl ReplySpace {
     /// Makes the space `len` bytes in all, if there is room.
     pub fn try_resize(&self, len: usize) -> bool {
         let (account, growth) = (self.account(), len.saturating_sub(self.reservation.size()));
-        let fits = growth == 0
-            || growth <= account.room_for_replies()
-                && (account.reserved() + growth <= Window::BUDGET || self.is_next());
+        let room = if self.is_next() {
+            account.room_for_replies()
+        } else {
+            account.room_for_replies_ahead().min(Window::BUDGET.saturating_sub(account.reserved()))
+        };
+        let fits = growth <= room;
         if fits {
             self.reservation.resize(len);
         }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 /// A client that has stalled for this long is closed.
 pub(super) const STALL_DEADLINE: Duration = Duration::from_secs(60);
-/// How often a stalled client is checked for holding more than its share of memory.
+/// How often a stalled client is checked for holding memory that is short.
 const TICK: Duration = Duration::from_secs(2);
 
 /// When the stall began, and its next tick. Boxed, as most connections never stall.

@@ -139,3 +139,19 @@ async fn a_short_command_waits_for_nothing_while_the_budget_is_overdrawn() {
     client.read_exact(&mut replies).await.unwrap();
     assert_eq!((replies, start.elapsed()), (expected.into_bytes(), Duration::ZERO));
 }
+
+#[tokio::test(start_paused = true)]
+async fn stalled_clients_that_fill_the_budget_between_them_are_closed_though_each_is_small() {
+    let service = service("client_memory = '1MiB'").await;
+    let half_sent = format!("*2\r\n$4\r\nECHO\r\n$900000\r\n{}", "v".repeat(30_000));
+    let mut stalled = Vec::new();
+    for _ in 0..56 {
+        let (mut client, _) = connect_to(&service, 1024);
+        client.write_all(half_sent.as_bytes()).await.unwrap();
+        stalled.push(client);
+    }
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(service.memory.used(), 56 * (16 << 10));
+    sleep(Duration::from_secs(2)).await;
+    assert!(service.memory.used() <= 512 << 10);
+}

@@ -17,6 +17,10 @@ use crate::config::{ListenAddress, ServerSettings};
 const BACKLOG: u32 = 4096;
 /// A client whose host has died says nothing, and would otherwise stay connected for good.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+/// The most unsent bytes that the kernel takes. By default it takes megabytes, and asks for more only
+/// when a third of them have gone, so a client that reads slowly would seem to have stalled.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_IN_KERNEL: u32 = 256 << 10;
 
 #[cfg(unix)]
 pub(super) type Socket = Either<TcpStream, tokio::net::UnixStream>;
@@ -96,6 +100,8 @@ impl Listener {
                 // These fail only for a client that has already gone, which the first read will show.
                 let _ = socket.set_nodelay(true);
                 let _ = SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE);
+                #[cfg(target_os = "linux")]
+                let _ = SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL);
                 Ok(Either::Left(socket))
             }
             #[cfg(unix)]

@@ -1,12 +1,15 @@
 //! The one budget for the requests and replies of all connections: `client_memory`.
 //!
-//! Three rules keep the total within it, and let the clients that read carry on.
+//! Four rules keep the total within it, and let the clients that read carry on.
 //!
 //! 1. A connection may grow only while it holds less than the budget has free. That much is its
 //!    *share*. One connection alone can take half, and many leave room for one more.
-//! 2. Without room, a connection waits. One at a time may *overdraw* to finish a request or send a
+//! 2. Work that is done *ahead* of a connection's next reply can't use the last quarter of the budget.
+//!    Otherwise later values could fill it, and wait there for earlier ones that find no room.
+//! 3. Without room, a connection waits. One at a time may *overdraw* to finish a request or send a
 //!    value, since otherwise each could be waiting for the memory that the others hold.
-//! 3. A connection that is over its share is closed if its client stalls. `resp::connection` does that.
+//! 4. While over half of the budget is in use, a connection whose client stalls is closed.
+//!    `resp::connection` does that.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -60,7 +63,7 @@ impl MemoryBudget {
         self.used.load(Relaxed)
     }
 
-    /// How many connections have been closed for stalling while over their share.
+    /// How many connections have been closed for stalling while memory was short.
     pub fn evictions(&self) -> u64 {
         self.evictions.load(Relaxed)
     }
@@ -116,11 +119,30 @@ impl Account {
         self.room().max(ALLOWANCE.saturating_sub(self.replies()))
     }
 
+    /// For requests that are read before their turn.
+    #[inline]
+    pub fn room_for_requests_ahead(&self) -> usize {
+        self.room_ahead().max(ALLOWANCE.saturating_sub(self.requests()))
+    }
+
+    /// For jobs, and for values that would wait behind another reply.
+    #[inline]
+    pub fn room_for_replies_ahead(&self) -> usize {
+        self.room_ahead().max(ALLOWANCE.saturating_sub(self.replies()))
+    }
+
     pub fn is_past_allowance(&self) -> bool {
         self.past_allowance() > 0
     }
 
-    pub fn is_over_share(&self) -> bool {
+    /// Whether this connection should be closed if its client stalls. Closing only those that are
+    /// over their share isn't enough: many small ones would keep the budget full between them.
+    pub fn is_evictable(&self) -> bool {
+        let is_short = self.budget.used() > self.budget.limit / 2;
+        self.is_over_share() || is_short && self.is_past_allowance()
+    }
+
+    fn is_over_share(&self) -> bool {
         self.is_past_allowance() && self.room() == 0
     }
 
@@ -180,11 +202,21 @@ impl Account {
         self.requests().saturating_sub(ALLOWANCE) + self.replies().saturating_sub(ALLOWANCE)
     }
 
-    /// What is left of this connection's share, which is half of what the others leave.
     #[inline]
     fn room(&self) -> usize {
+        self.room_within(self.budget.limit)
+    }
+
+    #[inline]
+    fn room_ahead(&self) -> usize {
+        self.room_within(self.budget.limit / 4 * 3)
+    }
+
+    /// What is left of this connection's share of `limit`, which is half of what the others leave.
+    #[inline]
+    fn room_within(&self, limit: usize) -> usize {
         let others = self.budget.used().saturating_sub(self.counted.load(Relaxed));
-        (self.budget.limit.saturating_sub(others) / 2).saturating_sub(self.held())
+        (limit.saturating_sub(others) / 2).saturating_sub(self.held())
     }
 
     #[inline]
@@ -240,5 +272,24 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn however_many_work_ahead_the_next_replies_have_room() {
+        let budget = MemoryBudget::new(256 << 20);
+        let take_all = |_| {
+            let account = budget.open_account();
+            Reservation::new(&account, account.room_for_replies_ahead())
+        };
+        let held: Vec<_> = (0..1000).map(take_all).collect();
+        assert_eq!(held[0].size(), 96 << 20);
+        assert!(budget.open_account().room_for_replies() > seawall::MAX_VALUE_LEN);
+        drop(held);
+        assert_eq!(budget.used(), 0);
     }
 }
