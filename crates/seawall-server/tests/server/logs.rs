@@ -38,8 +38,8 @@ impl Unread {
         let mut client = Client::try_at(port).await.unwrap();
         client.put("own:a", "cached").await;
 
-        // The error of this reload quotes the key, which is more than the pipe and the queue hold.
-        fs::write(&file, format!("{} = 1", "k".repeat(3 << 20))).unwrap();
+        // The error of this reload quotes the name, which is more than the pipe and the queue hold.
+        fs::write(&file, format!("[route.'{}']", ":".repeat(1200 << 10))).unwrap();
         process.signal("HUP");
         eventually("the reload has failed", async || {
             fetch_at(http_port, "/metrics", "Host: localhost").await.contains("reload_failed 1\n")
