@@ -58,7 +58,9 @@ impl Unread {
         eventually("a line is dropped", async || {
             let reply = self.client.ask(&format!("GET page:{}", ids.next().unwrap())).await;
             assert_starts(&reply, "-UNAVAILABLE");
-            !self.fetch("/metrics").await.contains("\nseawall_dropped_log_lines_total 0\n")
+            let metrics = self.fetch("/metrics").await;
+            let count = metrics.split_once("\nseawall_dropped_log_lines_total ");
+            count.is_some_and(|(_, count)| !count.starts_with('0'))
         })
         .await;
     }

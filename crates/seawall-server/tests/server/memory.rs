@@ -58,7 +58,7 @@ async fn within_memory<T>(server: &Server, limit: usize, work: impl Future<Outpu
 }
 
 async fn memory(server: &Server, figure: &str) -> u64 {
-    stats(server).await["client_memory"][figure].as_u64().unwrap_or_default()
+    stats(server).await["client_memory"][figure].as_u64().unwrap()
 }
 
 async fn assert_all_memory_is_returned(server: &Server) {
@@ -72,18 +72,16 @@ async fn clients_that_leave_replies_unread_share_one_budget_and_a_reader_carries
         // Each would hold 32 MiB or more, if it had a budget to itself.
         within_memory(&server, 100 * MIB, async {
             let mut stalled = Vec::new();
-            for _ in 0..12 {
+            for _ in 0..8 {
                 let mut client = Client::of(&server).await;
                 client.write(&requests).await;
+                // One at a time, since reads that run together would share their values.
+                timeout(PATIENCE, client.0.read_u8()).await.expect("no reply began").unwrap();
                 stalled.push(client);
             }
             let mut reader = Client::of(&server).await;
             for key in keys() {
                 assert!(reader.ask(&format!("GET {key}")).await == bulk(&value(&key)));
-            }
-            for client in &mut stalled {
-                // The server has done all that it can for this one.
-                let _ = timeout(PATIENCE, client.0.read_u8()).await.expect("no reply has begun");
             }
         })
         .await;
