@@ -9,6 +9,7 @@ use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use crate::Error;
+use crate::store::StoreError;
 
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
@@ -39,6 +40,10 @@ pub enum Event {
     /// That node answers again.
     #[non_exhaustive]
     StoreRestored { node: usize },
+    /// A node of the store went back in time, and may have lost invalidations that nobody can
+    /// send again. Every loaded value on it is invalidated.
+    #[non_exhaustive]
+    StoreRolledBack { node: usize, cause: &'static str },
     /// The store answers but refuses a command, as when it is out of memory or its ACL is too narrow.
     #[non_exhaustive]
     StoreRefused { cause: String },
@@ -71,6 +76,7 @@ impl Event {
                 | Self::BreakerClosed { .. }
                 | Self::StoreLost { .. }
                 | Self::StoreRestored { .. }
+                | Self::StoreRolledBack { .. }
         )
     }
 
@@ -82,6 +88,7 @@ impl Event {
             Self::BreakerClosed { origin } => ("breaker_closed", origin),
             Self::StoreLost { .. } => ("store_lost", ""),
             Self::StoreRestored { .. } => ("store_restored", ""),
+            Self::StoreRolledBack { .. } => ("store_rolled_back", ""),
             Self::StoreRefused { .. } => ("store_refused", ""),
             Self::InvalidationsOverflowed { cache } => ("invalidations_overflowed", cache),
             Self::FilterMissedRow { cache, .. } => ("filter_missed_row", cache),
@@ -107,6 +114,9 @@ impl fmt::Display for Event {
                 write!(out, "store node {node} is bypassed: {cause:?}")
             }
             Self::StoreRestored { node } => write!(out, "store node {node} is back"),
+            Self::StoreRolledBack { node, cause } => {
+                write!(out, "store node {node} {cause}, so its loaded values are invalidated")
+            }
             Self::StoreRefused { cause } => write!(out, "the store refused a command: {cause:?}"),
             Self::InvalidationsOverflowed { cache } => {
                 write!(out, "too many invalidations are waiting; {cache:?} will be cleared")
@@ -136,6 +146,13 @@ impl Alerts {
         self.subscribers.subscribe()
     }
 
+    /// Reports an error that is worked around or retried. A lost node has been reported already.
+    pub fn store_failed(&self, error: &StoreError) {
+        if let StoreError::Refused(cause) | StoreError::Misconfigured(cause) = error {
+            self.raise(Event::StoreRefused { cause: cause.to_string() });
+        }
+    }
+
     pub fn raise(&self, event: Event) {
         let (kind, subject) = event.identity();
         if !event.is_change_of_state() {
@@ -144,6 +161,7 @@ impl Alerts {
             if last_sent.get(&identity).is_some_and(|&sent| now - sent < QUIET_FOR) {
                 return;
             }
+            last_sent.retain(|_, sent| now - *sent < QUIET_FOR);
             last_sent.insert(identity, now);
         }
         match event {

@@ -99,10 +99,19 @@ pub(crate) fn class_of(bytes: &[u8]) -> Class {
 }
 
 impl Entry {
+    pub fn empty(label: Label, tokens: u64) -> Self {
+        Self { stamp: 0, label, tokens, content: None, state: State::Idle, failures: 0 }
+    }
+
+    /// Its value's bytes, if it has a value.
+    pub fn body(&self) -> Option<&[u8]> {
+        self.content.as_ref()?.body.as_deref()
+    }
+
     /// Times are written as distances from the write. A reader learns the entry's age from
     /// how much of `ttl` the store has used up, so no two hosts' clocks are ever compared.
     pub fn encode(&self, now: Time, ttl: Duration) -> Bytes {
-        let body = self.content.as_ref().and_then(|content| content.body.as_deref());
+        let body = self.body();
         let (content, refresh_at, expires) = match &self.content {
             None => (NOTHING, now, now),
             Some(content) => {

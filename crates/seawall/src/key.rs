@@ -13,6 +13,9 @@ use crate::Error;
 /// The longest key, in bytes, without the namespace.
 pub const MAX_KEY_LEN: usize = 4096;
 
+/// How many names are tried to find one that the store puts on a given node.
+pub(crate) const SALTS: usize = 256;
+
 /// A cache key: one or more parts, which are joined with `:`.
 ///
 /// Integers, strings, `bool`, `char`, IP and socket addresses, and tuples of keys are keys; so is

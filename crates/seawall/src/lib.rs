@@ -39,9 +39,11 @@
 
 #![warn(missing_docs)]
 
+mod absences;
 mod alerts;
 mod cache;
 mod clock;
+mod continuity;
 mod engine;
 mod entry;
 mod error;
@@ -53,6 +55,7 @@ mod hot;
 mod key;
 mod local;
 mod lock;
+mod members;
 mod origin;
 mod policy;
 mod recent;

@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use bytes::Bytes;
+use futures_util::future::poll_immediate;
 use tokio::time::sleep;
 
 use crate::policy::{LEASE, RENEW_EVERY};
@@ -20,6 +21,10 @@ pub(crate) async fn renewing<T>(
     work: impl Future<Output = T>,
 ) -> Option<T> {
     let mut work = pin!(work);
+    // Work that is done at once needs no timer.
+    if let Some(done) = poll_immediate(&mut work).await {
+        return Some(done);
+    }
     // `work` is polled last: if it is always busy, it uses up the task's budget with tokio.
     loop {
         tokio::select! {

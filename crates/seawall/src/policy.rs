@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use crate::clock::{LONGEST, Time};
 use crate::entry::{Content, Entry, State};
-use crate::record::unique;
 
 /// How long a lease lasts unless it is renewed.
 pub(crate) const LEASE: Duration = Duration::from_millis(1500);
@@ -79,12 +78,44 @@ impl Content {
     }
 }
 
+/// The options that a cache has unless it is given others. Its builder derives the rest.
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::ZERO,
+            absent_ttl: Duration::ZERO,
+            jitter: 0.1,
+            timeout: Duration::from_secs(10),
+            wait: Duration::ZERO,
+            strict: false,
+            stale_while_refresh: Duration::ZERO,
+            stale_if_error: Duration::ZERO,
+            local: true,
+            spread: 1,
+        }
+    }
+}
+
 impl Policy {
-    /// Callers who have `waited` for a load share its failure, however late they hear of it.
-    pub fn next_step(&self, entry: &Entry, now: Time, waited: bool) -> Step {
-        let (busy_until, otherwise) = match entry.state {
+    pub fn next_step(&self, entry: &Entry, now: Time) -> Step {
+        self.step(entry, entry.state, now)
+    }
+
+    /// Callers who have waited for a load share its failure, however late they hear of it.
+    pub fn step_after_waiting(&self, entry: &Entry, now: Time) -> Step {
+        let state = match entry.state {
+            State::Failed { until } => {
+                State::Failed { until: until.max(now + Duration::from_nanos(1)) }
+            }
+            state => state,
+        };
+        self.step(entry, state, now)
+    }
+
+    fn step(&self, entry: &Entry, state: State, now: Time) -> Step {
+        let (busy_until, otherwise) = match state {
             State::Leased { until } if now < until => (Some(until), Step::Wait { until }),
-            State::Failed { until } if now < until || waited => (Some(until), Step::Fail),
+            State::Failed { until } if now < until => (Some(until), Step::Fail),
             _ => (None, Step::Load),
         };
         let Some(content) = &entry.content else { return otherwise };
@@ -146,26 +177,26 @@ impl Policy {
     }
 
     /// `entry` in its next state, keeping its content for as long as that can be served.
-    fn moved(&self, entry: Entry, state: State, now: Time) -> Entry {
+    fn moved(&self, entry: Entry, stamp: u64, state: State, now: Time) -> Entry {
         let content = entry.content.filter(|kept| now < past_ttl(kept, self.longest_grace()));
-        Entry { stamp: unique(), content, state, ..entry }
+        Entry { stamp, content, state, ..entry }
     }
 
-    pub fn leased(&self, entry: Entry, now: Time) -> Entry {
-        self.moved(entry, State::Leased { until: now + LEASE }, now)
+    pub fn leased(&self, entry: Entry, stamp: u64, now: Time) -> Entry {
+        self.moved(entry, stamp, State::Leased { until: now + LEASE }, now)
     }
 
-    pub fn released(&self, entry: Entry, now: Time) -> Entry {
-        self.moved(entry, State::Idle, now)
+    pub fn released(&self, entry: Entry, stamp: u64, now: Time) -> Entry {
+        self.moved(entry, stamp, State::Idle, now)
     }
 
-    pub fn failed(&self, entry: Entry, now: Time) -> Entry {
+    pub fn failed(&self, entry: Entry, stamp: u64, now: Time) -> Entry {
         let (failures, until) = after_failure(entry.failures, now);
-        self.moved(Entry { failures, ..entry }, State::Failed { until }, now)
+        self.moved(Entry { failures, ..entry }, stamp, State::Failed { until }, now)
     }
 
-    pub fn filled(&self, entry: Entry, content: Content) -> Entry {
-        Entry { stamp: unique(), content: Some(content), state: State::Idle, failures: 0, ..entry }
+    pub fn filled(&self, entry: Entry, stamp: u64, content: Content) -> Entry {
+        Entry { stamp, content: Some(content), state: State::Idle, failures: 0, ..entry }
     }
 }
 

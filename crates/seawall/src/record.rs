@@ -1,6 +1,5 @@
 //! What all of Seawall's records in the store have in common. `docs/format.md` specifies them.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -19,11 +18,16 @@ pub(crate) enum Kind {
     Lock = b'K' as isize,
     Log = b'L' as isize,
     Manifest = b'M' as isize,
+    Marker = b'P' as isize,
+    Node = b'N' as isize,
+    Budget = b'B' as isize,
+    Members = b'F' as isize,
 }
 
-/// A number that no other process or call will draw. The standard hasher is keyed by the system.
+/// A number that no other process or call will draw. It comes from the system each time,
+/// because a forked process would repeat the numbers of any generator that it inherited.
 pub(crate) fn unique() -> u64 {
-    RandomState::new().hash_one(())
+    getrandom::u64().expect("the system gives random numbers")
 }
 
 /// A record's stamp, with room for `capacity` more bytes.

@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::clock::{AtomicTime, LONGEST, Time};
-use crate::record::{self, Kind, unique};
-use crate::store::{Context, Store, StoreError, Watch};
+use crate::clock::{AtomicTime, Time};
+use crate::store::Watch;
 use crate::sync::Mutex;
 
 /// A token in use is read at least this often, or a store that evicts by recency would
 /// drop it, and all its entries with it.
 const REREAD_AFTER: Duration = Duration::from_secs(1);
-const ATTEMPTS: usize = 4;
+const MISSING: u64 = 0;
 
 /// A key's tags begin with its cache's `clear` and then, if it has more, that of all tagged entries.
 pub(crate) const CLEAR_TAGS: usize = 2;
@@ -41,14 +40,15 @@ impl Tags {
     }
 
     /// The tag may have changed. Its copies are usable again if a read shows that it hasn't.
-    pub fn disturb(&self, key: &str) {
+    pub fn distrust(&self, key: &str) {
         let tag = self.0.lock().get(key).and_then(Weak::upgrade);
-        if let Some(tag) = tag {
-            let mut state = tag.state.lock();
-            state.disturbances += 1;
-            distrust(&state.stored);
-            distrust(&std::mem::take(&mut state.offline));
-        }
+        tag.inspect(|tag| tag.distrust());
+    }
+
+    /// The same for every tag whose key `which` names.
+    pub fn distrust_all(&self, which: impl Fn(&str) -> bool) {
+        let tags = Vec::from_iter(self.0.lock().values().filter_map(Weak::upgrade));
+        tags.iter().filter(|tag| which(&tag.key)).for_each(|tag| tag.distrust());
     }
 }
 
@@ -60,10 +60,10 @@ pub(crate) struct Tag {
 
 #[derive(Default)]
 struct State {
-    disturbances: u64,
+    /// How often the token may have changed.
+    changes: u64,
     stored: Weak<Token>,
     read_at: Time,
-    expires: Time,
     offline: Weak<Token>,
 }
 
@@ -79,7 +79,10 @@ impl Drop for Tag {
 /// One value of a tag, and how long this process may believe that it is current.
 pub(crate) struct Token {
     until: AtomicTime,
+    /// When the store drops it.
+    expires: AtomicTime,
     watch: Option<Arc<Watch>>,
+    /// A hash of its record, or [`MISSING`].
     value: u64,
     pub tag: Arc<Tag>,
 }
@@ -90,8 +93,16 @@ impl Token {
         time < self.until.get() && self.watch.as_ref().is_none_or(|watch| watch.holds_at(time))
     }
 
+    pub fn is_missing(&self) -> bool {
+        self.value == MISSING
+    }
+
+    pub fn lasts_until(&self, time: Time) -> bool {
+        time <= self.expires.get()
+    }
+
     /// Whether there was word of a change, as opposed to no word at all.
-    pub fn is_disturbed(&self) -> bool {
+    pub fn is_distrusted(&self) -> bool {
         self.until.get() == Time::ZERO || self.watch.as_deref().is_some_and(Watch::is_revoked)
     }
 }
@@ -108,73 +119,72 @@ pub(crate) fn digest(tokens: &[Arc<Token>]) -> u64 {
 
 impl Tag {
     fn token(self: &Arc<Self>, value: u64, watch: Option<Arc<Watch>>, until: Time) -> Arc<Token> {
-        Arc::new(Token { until: AtomicTime::new(until), watch, value, tag: self.clone() })
+        let (until, expires) = (AtomicTime::new(until), AtomicTime::default());
+        Arc::new(Token { until, expires, watch, value, tag: self.clone() })
     }
 
-    /// The token, if it is trusted now and will stay in the store for `life`.
-    pub fn known(&self, now: Time, life: Duration) -> Option<Arc<Token>> {
+    fn distrust(&self) {
+        let mut state = self.state.lock();
+        state.changes += 1;
+        distrust(&state.stored);
+        distrust(&std::mem::take(&mut state.offline));
+    }
+
+    /// Take this before reading the token, for [`note_read`](Self::note_read).
+    pub fn changes(&self) -> u64 {
+        self.state.lock().changes
+    }
+
+    /// The token, if it was read lately and is still trusted.
+    pub fn known(&self, now: Time) -> Option<Arc<Token>> {
         let state = self.state.lock();
-        let good = now < state.read_at + REREAD_AFTER && now + needed(life) <= state.expires;
-        state.stored.upgrade().filter(|token| good && token.holds_at(now))
+        state
+            .stored
+            .upgrade()
+            .filter(|token| now < state.read_at + REREAD_AFTER && token.holds_at(now))
+    }
+
+    /// Stands for a token that isn't in the store. No entry matches it.
+    pub fn missing(self: &Arc<Self>) -> Arc<Token> {
+        distrust(&self.state.lock().stored);
+        self.token(MISSING, None, Time::ZERO)
     }
 
     /// A token for loads that bypass the store. Only this process's invalidations end it.
     pub fn offline(self: &Arc<Self>) -> Arc<Token> {
         let mut state = self.state.lock();
         state.offline.upgrade().unwrap_or_else(|| {
-            let token = self.token(0, None, Time::NEVER);
+            let token = self.token(MISSING, None, Time::NEVER);
             state.offline = Arc::downgrade(&token);
             token
         })
     }
 
-    /// Reads the token, first creating it or making it last for `life` if need be.
-    pub async fn read(
+    /// The token that a read has found. It is trusted `until` then, unless word of a change
+    /// has overtaken the read.
+    pub fn note_read(
         self: &Arc<Self>,
-        store: &dyn Store,
-        context: &Context,
-        life: Duration,
-    ) -> Result<Arc<Token>, StoreError> {
-        let mut touched = false;
-        for _ in 0..ATTEMPTS {
-            let (disturbances, asked) = (self.state.lock().disturbances, context.clock.now());
-            let read = store.read(&self.key).await?;
-            let put = |bytes| record::put(store, bytes, 2 * needed(life));
-            let Some(found) = read.record else {
-                let bytes = record::begin(Kind::Token, unique(), 0).into();
-                store.swap(&self.key, None, put(bytes)).await?;
-                continue;
+        changes: u64,
+        value: u64,
+        watch: Option<Arc<Watch>>,
+        [asked, until, expires]: [Time; 3],
+    ) -> Arc<Token> {
+        let mut state = self.state.lock();
+        let token = if state.changes == changes {
+            let is_same = |known: &Arc<Token>| {
+                known.value == value && Watch::same(known.watch.as_ref(), watch.as_ref())
             };
-            if found.left < needed(life) + store.tick() && !touched {
-                touched = true;
-                // A store that refuses writes can still serve its entries.
-                let _ = store.swap(&self.key, Some(&found.version), put(found.bytes)).await;
-                continue;
-            }
-            let expires = asked + found.left.min(LONGEST) - store.tick();
-            let until = if read.watch.is_some() { expires } else { asked + context.max_lag };
-            let value = xxh3_64(&found.bytes);
-
-            let mut state = self.state.lock();
-            if state.disturbances != disturbances {
-                return Ok(self.token(value, None, Time::ZERO));
-            }
-            let same = |known: &Arc<Token>| {
-                known.value == value && Watch::same(known.watch.as_ref(), read.watch.as_ref())
-            };
-            let token = state.stored.upgrade().filter(same).unwrap_or_else(|| {
+            let token = state.stored.upgrade().filter(is_same).unwrap_or_else(|| {
                 distrust(&state.stored);
-                self.token(value, read.watch, until)
+                self.token(value, watch, until)
             });
             token.until.set(until);
-            (state.stored, state.read_at, state.expires) = (Arc::downgrade(&token), asked, expires);
-            return Ok(token);
-        }
-        Err(StoreError::Refused("a tag's token vanishes as soon as it is written".into()))
+            (state.stored, state.read_at) = (Arc::downgrade(&token), asked);
+            token
+        } else {
+            self.token(value, None, Time::ZERO)
+        };
+        token.expires.set(expires);
+        token
     }
-}
-
-/// A token is written to last twice this, so that it is touched once in each such span.
-fn needed(life: Duration) -> Duration {
-    life.clamp(Duration::from_secs(30), LONGEST / 2)
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::runtime::Handle;
 use tokio::sync::broadcast;
 
 use crate::clock::Clock;
-use crate::engine::{Process, Site};
+use crate::engine::{Shared, StoreListener};
 use crate::entry::class_of;
 use crate::policy::{LEASE, RENEW_EVERY};
 use crate::record::ttl_covering;
@@ -22,7 +23,7 @@ use crate::{CacheBuilder, Error, Event, HotKey, SetupError};
 /// It runs on the caller's tokio runtime, which needs its time driver.
 #[derive(Clone)]
 pub struct Seawall {
-    site: Arc<Site>,
+    shared: Arc<Shared>,
 }
 
 /// Builds a [`Seawall`].
@@ -86,31 +87,31 @@ impl Seawall {
     /// Build each cache once and clone it: outside a per-worker app factory, for instance.
     /// Two that are built with one name on one `Seawall` displace each other's local copies.
     pub fn cache<K, V>(&self, name: &str) -> CacheBuilder<K, V> {
-        CacheBuilder::new(self.site.clone(), name)
+        CacheBuilder::new(self.shared.clone(), name)
     }
 
     /// Invalidates every entry with this tag, in every cache, with one command.
     ///
     /// It fails as [`Cache::invalidate`](crate::Cache::invalidate) does.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
-        self.site.invalidate_tag(tag).await
+        self.shared.invalidator.invalidate_tag(self.shared.tag_key(tag)?).await
     }
 
     /// This process's most read keys, hottest first; at most 100.
     pub fn hot_keys(&self) -> Vec<HotKey> {
-        self.site.hot.top(self.site.now())
+        self.shared.hot.top(self.shared.clock.now())
     }
 
     /// How the store and the local tier are doing.
     pub fn status(&self) -> Status {
-        let (local_entries, local_bytes) = self.site.process.local.usage();
-        let pending_invalidations = self.site.process.backlog.pending();
-        let (tick, redlock) = (self.site.store.tick(), self.site.redlock.as_ref());
+        let (local_entries, local_bytes) = self.shared.local.tier.usage();
+        let pending_invalidations = self.shared.invalidator.pending();
+        let (tick, redlock) = (self.shared.store.tick(), self.shared.redlock.as_ref());
         Status {
-            store: self.site.store.status(),
+            store: self.shared.store.status(),
             redlock_servers: redlock.map_or(0, |redlock| redlock.servers.len()),
             redlock_servers_up: redlock.map_or(0, Redlock::servers_up),
-            max_lag: self.site.context.max_lag,
+            max_lag: self.shared.context.max_lag,
             takeover: ttl_covering(LEASE, tick) + tick.max(RENEW_EVERY),
             pending_invalidations,
             local_entries,
@@ -120,7 +121,7 @@ impl Seawall {
 
     /// The events from now on. Each is also logged through `tracing`.
     pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.site.process.alerts.subscribe()
+        self.shared.alerts.subscribe()
     }
 
     /// Call this before the process exits. It ends the loads that hold leases, releases those,
@@ -128,7 +129,7 @@ impl Seawall {
     /// at most about five seconds, and fails if an invalidation still hasn't landed.
     /// `keep_warm` ends for good.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        self.site.shutdown().await
+        self.shared.shutdown().await
     }
 }
 
@@ -172,7 +173,7 @@ impl SeawallBuilder {
     /// A store that is down is no error: reads go to the origin until it answers.
     /// A wrong URL or password is one.
     pub async fn connect(self, url: &str) -> Result<Seawall, SetupError> {
-        let (process, context) = self.prepare(Clock::real())?;
+        let (listener, context) = self.prepare(Clock::real())?;
         let open = async |option, url: &str, context| {
             let opened = store::connect(url, context).await;
             opened.map_err(|cause| SetupError::new(option, format!("can't be used: {cause}")))
@@ -190,7 +191,9 @@ impl SeawallBuilder {
             tracing::info!("{kind} can't push: waiters poll, and local copies live {max_lag:?}");
         }
         let redlock = (!servers.is_empty()).then_some(Redlock { servers });
-        Ok(Seawall { site: Arc::new(Site::new(process, context, store, redlock)) })
+        let shared = Shared::new(&listener, (store, context), redlock, Some(Handle::current()));
+        shared.nodes.all_checked().await;
+        Ok(Seawall { shared: Arc::new(shared) })
     }
 
     /// Uses a store inside this process. It suits a single process, and tests: it follows
@@ -200,18 +203,21 @@ impl SeawallBuilder {
         SetupError::unless(self.redlock.is_empty(), "redlock", problem)?;
         let capacity = (self.local_size / 2).max(crate::MAX_VALUE_LEN + (1 << 20));
         self.local_size = self.local_size.min(capacity);
-        self.over(|context| Arc::new(MemoryStore::new(capacity, class_of, context)))
+        let (listener, context) = self.prepare(Clock::pausable())?;
+        let store = Arc::new(MemoryStore::new(capacity, class_of, context.clone()));
+        Ok(Seawall { shared: Arc::new(Shared::new(&listener, (store, context), None, None)) })
     }
 
     /// For Seawall's own tests.
     #[doc(hidden)]
     pub fn over(self, open: impl FnOnce(Context) -> Arc<dyn Store>) -> Result<Seawall, SetupError> {
-        let (process, context) = self.prepare(Clock::pausable())?;
+        let (listener, context) = self.prepare(Clock::pausable())?;
         let store = open(context.clone());
-        Ok(Seawall { site: Arc::new(Site::new(process, context, store, None)) })
+        let shared = Shared::new(&listener, (store, context), None, Some(Handle::current()));
+        Ok(Seawall { shared: Arc::new(shared) })
     }
 
-    fn prepare(&self, clock: Clock) -> Result<(Arc<Process>, Context), SetupError> {
+    fn prepare(&self, clock: Clock) -> Result<(Arc<StoreListener>, Context), SetupError> {
         let plain = |letter: char| !letter.is_control() && !"{} ".contains(letter);
         SetupError::unless(
             (1..=128).contains(&self.namespace.len()) && self.namespace.chars().all(plain),
@@ -225,9 +231,9 @@ impl SeawallBuilder {
         )?;
         let distinct = self.redlock.iter().collect::<std::collections::HashSet<_>>().len();
         SetupError::unless(distinct == self.redlock.len(), "redlock", "names a server twice")?;
-        let process = Arc::new(Process::new(&self.namespace, self.local_size, clock));
+        let listener = Arc::new(StoreListener::new(&self.namespace, self.local_size));
         let (max_lag, connect_timeout) = (self.max_lag, self.connect_timeout);
-        Ok((process.clone(), Context { clock, max_lag, connect_timeout, listener: process }))
+        Ok((listener.clone(), Context { clock, max_lag, connect_timeout, listener }))
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use foldhash::quality::RandomState;
 
-use self::tier::{IfBusy, OVERHEAD, Tier};
+use self::tier::{Holds, IfBusy, OVERHEAD, Tier};
 use super::{Contender, TTL, load};
 use crate::rig::keys::VALUE_LEN;
 
@@ -36,7 +36,7 @@ impl Contender<u64> for TierAlone {
         });
         let value = hit.unwrap_or_else(|| {
             let value = Arc::new(load());
-            self.0.insert(hash, (*key, value.clone(), now + TTL), VALUE_LEN, true);
+            self.0.insert(hash, (*key, value.clone(), now + TTL), VALUE_LEN, Holds::Value);
             value
         });
         value.len()

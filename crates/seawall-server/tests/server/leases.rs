@@ -212,8 +212,11 @@ async fn a_filter_spares_the_application_its_load() {
     client.lease("item:1").await;
     let mut leases = 0;
     for id in 1000..1500 {
-        leases +=
-            usize::from(client.ask(&format!("SW.LEASE item:{id}")).await != "*2\r\n$-1\r\n$-1\r\n");
+        let reply = client.ask(&format!("SW.LEASE item:{id}")).await;
+        if reply != "*2\r\n$-1\r\n$-1\r\n" {
+            leases += 1;
+            client.ask(&format!("SW.ABSENT item:{id} {}", token_in(&reply))).await;
+        }
     }
     assert!(leases < 100, "{leases}");
     client.ask("DEL item:7").await;

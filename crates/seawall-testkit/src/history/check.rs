@@ -21,6 +21,7 @@ pub struct Promises {
     pub stale_if_error: Duration,
     pub wait: Duration,
     pub cap: usize,
+    pub fleet_cap: usize,
     /// What a healthy machine and network may add to a duration. Order is never given slack.
     pub slack: Duration,
 }
@@ -35,8 +36,8 @@ impl Fault {
     fn cuts_off(&self, process: usize) -> bool {
         match self.kind {
             FaultKind::Process(it) => it == process,
-            FaultKind::Store | FaultKind::Failover(_) => true,
-            FaultKind::Eviction | FaultKind::Origin => false,
+            FaultKind::Store | FaultKind::Failover(_) | FaultKind::Restart(_) => true,
+            FaultKind::Eviction | FaultKind::Swap(_) | FaultKind::Origin => false,
         }
     }
 
@@ -49,8 +50,10 @@ impl Fault {
 struct Binding<'a> {
     invalidation: &'a Invalidation,
     elsewhere_from: Moment,
-    /// A failover undid it, and it had yet to be sent again.
+    /// A rollback undid it, and it had yet to be sent again.
     undone: Vec<Range<Moment>>,
+    /// Its own process couldn't know of that yet either.
+    unnoticed: Vec<Range<Moment>>,
 }
 
 impl History {
@@ -59,6 +62,7 @@ impl History {
         self.check_invalidations(promises)?;
         self.check_one_load(promises)?;
         self.check_cap(promises)?;
+        self.check_fleet_cap(promises)?;
         self.reads.iter().try_for_each(|read| self.check_read(read, promises))
     }
 
@@ -81,16 +85,50 @@ impl History {
         let Invalidation { process, during, ok, .. } = invalidation;
         let lag = if promises.strict { Duration::ZERO } else { promises.max_lag };
         let landed = if *ok { during.end } else { self.recovered(*process, during.end + RECOVERY) };
-        let (mut undone, mut safe) = (Vec::new(), landed);
+        let (mut undone, mut unnoticed, mut safe) = (Vec::new(), Vec::new(), landed);
         for fault in &self.faults {
-            if let FaultKind::Failover(lost) = fault.kind
-                && (during.start..safe.saturating_add(lost)).contains(&fault.during.start)
-            {
-                safe = self.recovered(*process, fault.during.start);
-                undone.push(fault.during.start..safe.saturating_add(promises.max_lag));
+            let (FaultKind::Failover(lost) | FaultKind::Restart(lost) | FaultKind::Swap(lost)) =
+                fault.kind
+            else {
+                continue;
+            };
+            let began = fault.during.start;
+            if !(during.start..safe.saturating_add(lost)).contains(&began) {
+                continue;
+            }
+            safe = self.recovered(*process, began);
+            if let FaultKind::Swap(_) = fault.kind {
+                // It is found out at the next heartbeat.
+                safe = self.recovered(
+                    *process,
+                    safe.saturating_add(promises.max_lag / 4 + promises.slack),
+                );
+                unnoticed.push(began..safe);
+            }
+            if !self.is_judged_by_the_fleet(fault, invalidation, promises) {
+                undone.push(began..safe.saturating_add(promises.max_lag));
             }
         }
-        Binding { invalidation, elsewhere_from: landed.saturating_add(lag), undone }
+        Binding { invalidation, elsewhere_from: landed.saturating_add(lag), undone, unnoticed }
+    }
+
+    /// Whether this is a restart, and every process can tell that it may have lost `invalidation`,
+    /// even if the sender is dead. Another fault can hide that, or destroy the evidence.
+    fn is_judged_by_the_fleet(
+        &self,
+        restart: &Fault,
+        invalidation: &Invalidation,
+        promises: &Promises,
+    ) -> bool {
+        let hides = |other: &Fault| match other.kind {
+            FaultKind::Origin => false,
+            FaultKind::Process(process) if process == invalidation.process => false,
+            _ => other != restart,
+        };
+        matches!(restart.kind, FaultKind::Restart(_))
+            && invalidation.ok
+            && invalidation.during.end + promises.slack < restart.during.start
+            && !self.faults.iter().any(hides)
     }
 
     /// Promises 2, 3, 4 and 8: what is read is a version that no invalidation had ruled out.
@@ -117,7 +155,13 @@ impl History {
                 && !promises.stale_if_error.is_zero()
                 && self.any_fault(read.during.clone(), |fault| fault.cuts_off(read.process));
             let binds = |binding: &&Binding| match binding.invalidation {
-                own if own.process == read.process => own.during.end < read.during.start,
+                own if own.process == read.process => {
+                    own.during.end < read.during.start
+                        && !binding
+                            .unnoticed
+                            .iter()
+                            .any(|unnoticed| overlap(unnoticed, &read.during))
+                }
                 _ => {
                     binding.elsewhere_from < read.during.start
                         && !cut_off
@@ -194,6 +238,30 @@ impl History {
                 return Err(format!(
                     "promise 6: process {process} runs {running} loads at {moment:?}"
                 ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Promise 6: nor has the fleet, while the store answers. A process that is cut off from the
+    /// store keeps to a share of its own, which comes on top.
+    fn check_fleet_cap(&self, promises: &Promises) -> Verdict {
+        let is_counted = |load: &&Load| {
+            // Loads that began without a place in the store may run on for that long.
+            let span = load.during.start.saturating_sub(promises.wait)..load.during.end;
+            !self.any_fault(span, |fault| match fault.kind {
+                FaultKind::Process(process) => process == load.process,
+                _ => fault.kind != FaultKind::Origin,
+            })
+        };
+        let edges = |it: &Load| [(it.during.start, 1), (it.during.end, -1)];
+        let mut edges: Vec<_> = self.loads.iter().filter(is_counted).flat_map(edges).collect();
+        edges.sort_unstable();
+        let mut running = 0isize;
+        for (moment, change) in edges {
+            running += change;
+            if running > promises.fleet_cap as isize {
+                return Err(format!("promise 6: the fleet runs {running} loads at {moment:?}"));
             }
         }
         Ok(())

@@ -78,8 +78,12 @@ pub enum FaultKind {
     Store,
     /// The store forgot some keys.
     Eviction,
-    /// The store went back to how it was this long before.
+    /// The store went back to how it was this long before, and only senders can tell what it lost.
     Failover(Duration),
+    /// The same, by a restart that shows in the store's identity.
+    Restart(Duration),
+    /// The same, while every connection stayed open.
+    Swap(Duration),
     /// The origin fails, or is slow.
     Origin,
 }

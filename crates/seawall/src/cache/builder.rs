@@ -12,23 +12,23 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::codec::{Json, Raw};
 use super::kept::KeptWarm;
-use super::loader::{self, Loader};
+use super::loader::{self, JobOf, Loader};
 use super::{Cache, Codec, Loadable, TagsOf, Typed};
 use crate::clock::LONGEST;
-use crate::engine::{Engine, Family, Needs, Site};
+use crate::engine::{Engine, Job, Membership, Settings, Shared};
 use crate::filter::{Filter, Scan, Upkeep};
 use crate::key::Naming;
 use crate::policy::Policy;
 use crate::record::unique;
 use crate::{BoxError, Consistency, Event, Key, Origin, SetupError};
 
-/// Makes the loader, given the codec and `max_batch`.
-type MakeLoader<K, V> = Box<dyn FnOnce(Arc<dyn Codec<V>>, usize) -> Loader<K> + Send + Sync>;
+/// Makes the loader, given the codec.
+type MakeLoader<K, V> = Box<dyn FnOnce(Arc<dyn Codec<V>>) -> Loader<K> + Send + Sync>;
 
 /// Builds a [`Cache`]. Only [`ttl`](Self::ttl) is required. Durations are capped at five years.
 #[must_use]
 pub struct CacheBuilder<K, V> {
-    site: Arc<Site>,
+    shared: Arc<Shared>,
     name: String,
     policy: Policy,
     absent_ttl: Option<Duration>,
@@ -42,27 +42,14 @@ pub struct CacheBuilder<K, V> {
     default: Option<V>,
     tags: Option<TagsOf<K>>,
     loader: Option<MakeLoader<K, V>>,
-    batches: bool,
     scan: Option<Box<dyn FnOnce(Naming) -> Scan + Send + Sync>>,
 }
 
 impl<K, V> CacheBuilder<K, V> {
-    pub(crate) fn new(site: Arc<Site>, name: &str) -> Self {
-        let off = Duration::ZERO;
-        let policy = Policy {
-            ttl: off,
-            absent_ttl: off,
-            jitter: 0.1,
-            timeout: Duration::from_secs(10),
-            wait: off,
-            strict: false,
-            stale_while_refresh: off,
-            stale_if_error: off,
-            local: true,
-            spread: 1,
-        };
+    pub(crate) fn new(shared: Arc<Shared>, name: &str) -> Self {
+        let (off, policy) = (Duration::ZERO, Policy::default());
         Self {
-            site,
+            shared,
             name: name.to_owned(),
             policy,
             absent_ttl: None,
@@ -76,7 +63,6 @@ impl<K, V> CacheBuilder<K, V> {
             default: None,
             tags: None,
             loader: None,
-            batches: false,
             scan: None,
         }
     }
@@ -216,12 +202,11 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         E: Into<BoxError>,
     {
         let load = Arc::new(load);
-        self.batches = false;
-        self.loader = Some(Box::new(|codec, _| {
-            Arc::new(move |key, errand| {
+        self.loader = Some(Box::new(|codec| {
+            Loader::Single(Box::new(move |key| {
                 let load = load.clone();
-                loader::load_one(errand, codec.clone(), move || load(key))
-            })
+                loader::job(codec.clone(), move || load(key))
+            }))
         }));
         self
     }
@@ -239,8 +224,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         I: IntoIterator<Item = (K, V)>,
         E: Into<BoxError>,
     {
-        self.batches = true;
-        self.loader = Some(Box::new(|codec, max_batch| loader::batched(load, codec, max_batch)));
+        self.loader = Some(Box::new(|codec| Loader::Batch(loader::batched(load, codec))));
         self
     }
 
@@ -283,52 +267,55 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
     /// Finishes a cache whose values are stored in a format of your own.
     pub fn build_with(self, codec: impl Codec<V>) -> Result<Cache<K, V>, SetupError> {
         self.validate()?;
-        let Self { site, name, mut policy, version, .. } = self;
+        let Self { shared, name, mut policy, version, max_batch, .. } = self;
         policy.absent_ttl = self.absent_ttl.unwrap_or(Duration::from_secs(30)).min(policy.ttl);
         policy.wait = self.wait.unwrap_or(policy.timeout);
 
-        let origin = self.origin.map_or_else(|| Origin::builder(&name).build(), Ok)?;
-        let naming = Naming::new(&site.process.keys, (!self.whole_keys).then_some(&name));
-        let family = site.process.family(&name);
-        let needs = Arc::new(Needs { spread: policy.spread, settle: self.settle });
-        family.join(&needs);
+        let (origin, owner) = match self.origin {
+            Some(origin) => (origin, "origin"),
+            None => (Origin::builder(&name).build()?, "cache"),
+        };
+        shared.share_budget(&origin, format_args!("{owner}:{}", origin.name()));
+        let membership = Arc::new(Membership { spread: policy.spread, settle: self.settle });
+        let group = shared.local.group(&name);
+        group.join(&membership);
         if self.tags.is_some() {
-            site.process.tagged.join(&needs);
+            shared.local.tagged.join(&membership);
         }
-        let scan = self.scan.map(|scan| scan(naming.clone()));
-        let filter = scan.map(|scan| start_filter(&site, &family, version, scan, &origin));
+        let naming = Naming::new(&shared.local.keys, (!self.whole_keys).then_some(&name));
+        let (id, lane, counters) = (unique(), origin.lane(&name), Default::default());
+        let settings =
+            Arc::new(Settings { id, shared, group, naming, version, policy, lane, counters });
 
-        let codec: Arc<dyn Codec<V>> = Arc::new(codec);
-        let cap = origin.limit.cap;
+        let (codec, cap): (Arc<dyn Codec<V>>, _) =
+            (Arc::new(codec), settings.lane.max_concurrency());
+        let (job, batching, warm_width): (Option<JobOf<K>>, _, _) =
+            match self.loader.map(|make| make(codec.clone())) {
+                None => (None, None, 1),
+                Some(Loader::Single(job)) => (Some(job), None, cap.min(1024)),
+                Some(Loader::Batch(loader)) => (
+                    Some(Box::new(|key| Job::Batch(Box::new(key)))),
+                    Some((loader, max_batch)),
+                    max_batch * cap.min(4),
+                ),
+            };
         let typed = Typed {
-            loader: self.loader.map(|make| make(codec.clone(), self.max_batch)),
+            job,
             codec: codec.clone(),
             tags: self.tags,
             default: self.default.map(Arc::new),
+            filter: self.scan.map(|scan| start_filter(&settings, scan(settings.naming.clone()))),
             kept_warm: (!self.keep_warm.is_zero()).then(|| KeptWarm::new(self.keep_warm)),
-            warm_width: if self.batches { self.max_batch * cap.min(4) } else { cap.min(1024) },
+            warm_width,
+            _membership: membership,
         };
         let decode = Box::new(move |bytes: &[u8]| {
             let value = codec.decode(bytes)?;
             let size = size_of::<V>() + codec.heap_size(&value, bytes.len());
             Ok((Arc::new(value) as _, size))
         });
-        let (id, counters, notes) = (unique(), Default::default(), Default::default());
-        let engine = Engine {
-            id,
-            site,
-            family,
-            _needs: needs,
-            naming,
-            version,
-            policy,
-            origin,
-            decode,
-            filter,
-            counters,
-            notes,
-        };
-        Ok(Cache { engine: Arc::new(engine), typed: Arc::new(typed) })
+        let engine = Arc::new(Engine::new(settings.clone(), decode, batching));
+        Ok(Cache { settings, engine, typed: Arc::new(typed) })
     }
 
     fn validate(&self) -> Result<(), SetupError> {
@@ -359,30 +346,25 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
     }
 }
 
-fn start_filter(
-    site: &Arc<Site>,
-    family: &Family,
-    version: u32,
-    scan: Scan,
-    origin: &Origin,
-) -> (Arc<Filter>, JoinSet<()>) {
-    let (filter, process, cache) =
-        (Arc::new(Filter::default()), site.process.clone(), family.name.clone());
+fn start_filter(settings: &Settings, scan: Scan) -> (Arc<Filter>, JoinSet<()>) {
+    let Settings { shared, group, version, lane, .. } = settings;
+    let (filter, alerts, cache) =
+        (Arc::new(Filter::default()), shared.alerts.clone(), group.name.clone());
     let on_failure = move |cause: BoxError| {
-        process
-            .alerts
-            .raise(Event::FilterFailed { cache: cache.clone(), cause: cause.to_string() });
+        alerts.raise(Event::FilterFailed { cache: cache.clone(), cause: cause.to_string() });
     };
-    let (process, log) = (site.process.clone(), family.log.clone());
+    let (invalidator, log) = (shared.invalidator.clone(), group.log.clone());
+    let (nodes, store, log_key) = (shared.nodes.clone(), shared.store.clone(), log.key.clone());
     let upkeep = Upkeep {
         filter: filter.clone(),
-        log: family.log.clone(),
-        version,
+        log: log.clone(),
+        version: *version,
         scan,
-        origin: origin.clone(),
-        store: site.store.clone(),
-        context: site.context.clone(),
-        is_owed: Box::new(move || process.backlog.owes_log(&log.key)),
+        lane: lane.clone(),
+        store: store.clone(),
+        context: shared.context.clone(),
+        is_owed: Box::new(move || invalidator.may_lack_keys(&log.key)),
+        epoch: Box::new(move || nodes.epoch(store.node_of(&log_key))),
         on_failure: Box::new(on_failure),
     };
     (filter, upkeep.start())

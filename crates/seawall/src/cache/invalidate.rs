@@ -3,6 +3,7 @@
 use tracing::Instrument;
 
 use super::Cache;
+use crate::engine::Settings;
 use crate::stats::Count;
 use crate::{Error, Key, WriteError};
 
@@ -57,7 +58,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         write: impl Future<Output = Result<T, E>> + Send + 'static,
     ) -> Result<T, WriteError<E>> {
         let keys = self.stored_names(&Vec::from_iter(keys)).map_err(WriteError::Aborted)?;
-        let (cache, under_way) = (self.clone(), self.engine.site.process.begin_invalidation());
+        let (cache, under_way) = (self.clone(), self.settings.shared.invalidator.begin());
         let both = async move {
             let _under_way = under_way;
             // A task within the task, so that a panic in the write doesn't skip the invalidation.
@@ -80,19 +81,19 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     ///
     /// A filter is built anew. It fails as [`invalidate`](Self::invalidate) does.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.engine.site.clear(&self.engine.family).await
+        self.settings.shared.invalidator.clear(&self.settings.group).await
     }
 
     fn stored_names<'k, Q: Key + ?Sized + 'k>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
     ) -> Result<Vec<String>, Error> {
-        keys.into_iter().map(|key| key.spell(|key| self.engine.naming.stored(key))).collect()
+        keys.into_iter().map(|key| key.spell(|key| self.settings.naming.stored(key))).collect()
     }
 
     async fn invalidate_stored(&self, keys: Vec<String>) -> Result<(), Error> {
-        let engine = &self.engine;
-        engine.counters.add(Count::Invalidation, keys.len() as u64);
-        engine.site.invalidate_keys(&engine.family, keys).await
+        let Settings { shared, group, counters, .. } = &*self.settings;
+        counters.add(Count::Invalidation, keys.len() as u64);
+        shared.invalidator.invalidate_keys(group, keys).await
     }
 }

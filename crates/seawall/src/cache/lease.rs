@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{Cache, loader};
 use crate::clock::LONGEST;
-use crate::engine::{Fetched, Job};
-use crate::{Error, Key, Lease, LeaseToken};
+use crate::engine::{Ending, Loaded};
+use crate::{Error, Fault, Key, Lease, LeaseToken};
 
 /// What [`Cache::lease`] gives. With neither a value nor a lease, the key doesn't exist.
 #[derive(Debug)]
@@ -42,8 +42,11 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         if let Some(value) = self.cloned_hit(key) {
             return Ok(Leased { value, lease: None });
         }
-        let wait = wait.map_or(self.engine.policy.wait, |wait| wait.min(LONGEST));
-        let (answer, lease) = Box::pin(self.miss(key.to_owned(), |_| Job::Lease, wait)).await?;
+        let wait = wait.map_or(self.settings.policy.wait, |wait| wait.min(LONGEST));
+        let (answer, lease) = Box::pin(
+            self.miss(key.to_owned(), wait, |_, key, request| self.engine.lease(key, request)),
+        )
+        .await?;
         Ok(Leased { value: answer.value, lease })
     }
 
@@ -62,9 +65,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let fetched =
-            loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
-        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), Some(fetched)).await
+        let loaded = loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
+        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(loaded)).await
     }
 
     /// [`fill`](Self::fill), for a key that doesn't exist.
@@ -76,8 +78,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let absent = Fetched { body: None, ttl: None };
-        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), Some(absent)).await
+        let absent = Loaded { body: None, ttl: None };
+        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(absent)).await
     }
 
     /// Ends a lease whose load failed. Its waiters share the failure, and the key is retried
@@ -86,6 +88,11 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine.end_lease(self.subject(&key.to_owned())?, *lease.as_ref(), None).await
+        let cause = Fault::key("its application reported a failure");
+        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Failed(cause.into())).await
+    }
+
+    async fn end_lease(&self, key: K, token: LeaseToken, ending: Ending) -> Result<bool, Error> {
+        self.engine.end_lease(self.entry_key(&key)?, token, ending).await
     }
 }

@@ -1,5 +1,6 @@
 //! Turns users' typed loaders into the engine's.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
@@ -8,12 +9,23 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::Codec;
-use crate::engine::{BatchLoader, Batcher, Errand, Fetched, Loading};
+use crate::engine::{BatchLoader, Job, Loaded};
 use crate::{BoxError, Fault, Key};
 
-pub(super) type Loader<K> = Arc<dyn Fn(K, Errand) -> Loading + Send + Sync>;
+/// Gives the job of loading a key.
+pub(super) type JobOf<K> = Box<dyn Fn(K) -> Job + Send + Sync>;
+
+pub(super) enum Loader<K> {
+    Single(JobOf<K>),
+    Batch(BatchLoader),
+}
 
 /// What a loader may give: an `Option` of the value, or an [`Expiring`] one.
+#[diagnostic::on_unimplemented(
+    message = "a loader gives `Ok(Some(value))`, or `Ok(None)` for a key that doesn't exist",
+    label = "this loader gives `Ok({Self})`",
+    note = "wrap the value in `Some`, or in `seawall::Expiring` to choose its TTL"
+)]
 pub trait Loadable: sealed::Sealed {
     /// The cache's value type.
     type Value;
@@ -57,16 +69,15 @@ impl<V> Loadable for Expiring<V> {
 pub(super) fn encode<V: 'static>(
     codec: &dyn Codec<V>,
     (value, ttl): (Option<V>, Option<Duration>),
-) -> Result<Fetched, BoxError> {
+) -> Result<Loaded, BoxError> {
     let body = value.map(|value| codec.encode(value)).transpose().map_err(Fault::key)?;
-    Ok(Fetched { body: body.map(Into::into), ttl })
+    Ok(Loaded { body: body.map(Into::into), ttl })
 }
 
-pub(super) fn load_one<F, L, E>(
-    errand: Errand,
+pub(super) fn job<F, L, E>(
     codec: Arc<dyn Codec<L::Value>>,
     load: impl FnOnce() -> F + Send + 'static,
-) -> Loading
+) -> Job
 where
     F: Future<Output = Result<L, E>> + Send + 'static,
     L: Loadable<Value: 'static>,
@@ -74,14 +85,13 @@ where
 {
     let encoded =
         move |loaded: Result<L, E>| encode(&*codec, loaded.map_err(Into::into)?.into_parts());
-    errand.run(|| load().map(encoded)).boxed()
+    Job::Load(Box::new(|| load().map(encoded).boxed()))
 }
 
 pub(super) fn batched<K, V, F, I, E>(
     load: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
     codec: Arc<dyn Codec<V>>,
-    max_batch: usize,
-) -> Loader<K>
+) -> BatchLoader
 where
     K: Key + Clone + Send + 'static,
     V: 'static,
@@ -89,13 +99,15 @@ where
     I: IntoIterator<Item = (K, V)>,
     E: Into<BoxError>,
 {
-    let load: BatchLoader<K> = Box::new(move |keys| {
+    Box::new(move |keys| {
+        let typed = |key: &(dyn Any + Send)| {
+            key.downcast_ref::<K>().expect("a cache's keys are of its own type").clone()
+        };
+        let keys = Vec::from_iter(keys.into_iter().map(typed));
         let names = Vec::from_iter(keys.iter().map(|key| key.spell(|key| key.to_string())));
         let codec = codec.clone();
         load(keys).map(move |rows| match_rows(&names, rows.map_err(Into::into)?, &*codec)).boxed()
-    });
-    let batcher = Arc::new(Batcher::new(load, max_batch));
-    Arc::new(move |key, errand| batcher.clone().load(key, errand).boxed())
+    })
 }
 
 /// Rows are matched by key: a database returns them in any order, and only those it has.
@@ -103,7 +115,7 @@ fn match_rows<K: Key, V: 'static>(
     names: &[String],
     rows: impl IntoIterator<Item = (K, V)>,
     codec: &dyn Codec<V>,
-) -> Result<Vec<Fetched>, BoxError> {
+) -> Result<Vec<Loaded>, BoxError> {
     let mut bodies: HashMap<_, _> = names.iter().map(|name| (name.as_str(), None)).collect();
     let (mut name, mut stray) = (String::new(), None);
     for (key, value) in rows {
@@ -114,13 +126,13 @@ fn match_rows<K: Key, V: 'static>(
             None => stray = stray.or_else(|| Some(name.clone())),
         }
     }
-    let fetched = |name: &String| match (&bodies[name.as_str()], &stray) {
+    let loaded = |name: &String| match (&bodies[name.as_str()], &stray) {
         // The stray row may be this key's, as from a column that ignores case.
         (None, Some(stray)) => Err(Fault::key(format!(
             "the batch loader gave {stray:?}, which was not asked for, and not {name:?}; \
              give each key as it was asked for"
         ))),
-        (body, _) => Ok(Fetched { body: body.clone(), ttl: None }),
+        (body, _) => Ok(Loaded { body: body.clone(), ttl: None }),
     };
-    Ok(names.iter().map(fetched).collect::<Result<_, _>>()?)
+    Ok(names.iter().map(loaded).collect::<Result<_, _>>()?)
 }

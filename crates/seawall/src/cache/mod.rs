@@ -13,21 +13,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{TryFutureExt, try_join_all};
+use tokio::task::JoinSet;
 
 pub use self::builder::CacheBuilder;
 pub use self::codec::Codec;
 use self::kept::KeptWarm;
 pub use self::lease::Leased;
-use self::loader::Loader;
+use self::loader::JobOf;
 pub use self::loader::{Expiring, Loadable};
 pub use self::warm::Warmed;
 use crate::clock::Time;
-use crate::engine::{Engine, Job, Served, Subject};
+use crate::engine::{ActiveLoad, Engine, EntryKey, Job, Membership, Reply, Request, Settings};
+use crate::filter::Filter;
 use crate::key::Spelling;
 use crate::local::{IfBusy, Value};
 use crate::origin::Priority;
 use crate::stats::Count;
-use crate::{BoxError, Error, Explanation, Key, Lease, Source, Stats};
+use crate::{BoxError, Error, Event, Explanation, Key, Lease, Source, Stats};
 
 type TagsOf<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 
@@ -36,18 +38,23 @@ type TagsOf<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 /// Built with [`Seawall::cache`](crate::Seawall::cache). Every call is safe to cancel: a load
 /// belongs to the cache, and goes on for the other callers.
 pub struct Cache<K, V> {
+    /// The engine has these too. A local hit gets to them sooner from here.
+    settings: Arc<Settings>,
     engine: Arc<Engine>,
     typed: Arc<Typed<K, V>>,
 }
 
 struct Typed<K, V> {
-    loader: Option<Loader<K>>,
+    job: Option<JobOf<K>>,
     codec: Arc<dyn Codec<V>>,
     tags: Option<TagsOf<K>>,
     default: Option<Arc<V>>,
+    /// The filter, and the tasks that keep it current.
+    filter: Option<(Arc<Filter>, JoinSet<()>)>,
     kept_warm: Option<KeptWarm>,
     /// How many keys it takes to keep the origin busy.
     warm_width: usize,
+    _membership: Arc<Membership>,
 }
 
 /// A value, and how it was come by.
@@ -147,9 +154,9 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         if let Some(value) = self.cloned_hit(key) {
             return Ok(value);
         }
-        let codec = self.typed.codec.clone();
-        let job = |_: &K| Job::Load(Box::new(|errand| loader::load_one(errand, codec, load)));
-        Ok(Box::pin(self.miss(key.to_owned(), job, self.engine.policy.wait)).await?.0.value)
+        let job = || loader::job(self.typed.codec.clone(), load);
+        let read = |_: &K, key, request| self.engine.get(key, request, job);
+        Ok(Box::pin(self.miss(key.to_owned(), self.settings.policy.wait, read)).await?.0.value)
     }
 
     /// [`get`](Self::get), lending the value to `inspect` instead of cloning its `Arc`.
@@ -187,13 +194,16 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        self.engine.explain(self.subject(&key.to_owned())?).await
+        let rejected_by_filter =
+            self.filter_lacking(key, self.settings.shared.clock.now()).is_some();
+        let explanation = self.engine.explain(self.entry_key(&key.to_owned())?).await?;
+        Ok(Explanation { rejected_by_filter, ..explanation })
     }
 
     /// This cache's counts in this process.
     pub fn stats(&self) -> Stats {
-        let filter = self.engine.filter.as_ref();
-        self.engine.counters.snapshot(filter.and_then(|(it, _)| it.size(self.engine.site.now())))
+        let (filter, now) = (self.typed.filter.as_ref(), self.settings.shared.clock.now());
+        self.settings.counters.snapshot(filter.and_then(|(filter, _)| filter.size(now)))
     }
 
     #[inline]
@@ -209,16 +219,16 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         if_busy: IfBusy,
         take: impl FnOnce(Option<&Value>, Source, bool) -> R,
     ) -> Option<R> {
-        let engine = &*self.engine;
+        let Settings { naming, shared, .. } = &*self.settings;
         key.spell(|key| {
-            let (hash, now) = (engine.naming.hash(key), engine.site.context.clock.no_earlier());
-            if let Some((filter, _)) = &engine.filter
-                && filter.rejects_in_flood(now, || engine.naming.fleet_hash(key))
+            let (hash, now) = (naming.hash(key), shared.clock.no_earlier());
+            if let Some((filter, _)) = &self.typed.filter
+                && filter.rejects_in_flood(now, || naming.fleet_hash(key))
             {
                 self.count(Count::Filtered, hash, key, now);
                 return Some(take(None, Source::Filter, false));
             }
-            engine.inspect_copy(hash, key, if_busy, |copy| {
+            self.engine.copies.inspect(hash, key, if_busy, |copy| {
                 let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
                 // A key that has yet to be kept warm goes through `miss`, which sees to that.
                 let is_noted = |kept: &KeptWarm| value.is_none() || kept.note_read(hash, now);
@@ -234,17 +244,14 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
 
     #[inline]
     fn count(&self, read: Count, hash: u64, key: Spelling<'_>, now: Time) {
-        let engine = &*self.engine;
-        engine
-            .site
-            .hot
-            .observe(engine.counters.count(read), hash, now, |out| engine.naming.display(key, out));
+        let Settings { shared, counters, naming, .. } = &*self.settings;
+        shared.hot.observe(counters.count(read), hash, now, |out| naming.display(key, out));
     }
 
     #[inline]
     fn count_kind(&self, absent: bool, stale: bool) {
         if absent || stale {
-            self.engine.counters.count(if absent { Count::Absent } else { Count::Stale });
+            self.settings.counters.count(if absent { Count::Absent } else { Count::Stale });
         }
     }
 
@@ -252,45 +259,53 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Answer { value: value.cloned().map(downcast), source, stale }
     }
 
-    fn subject(&self, key: &K) -> Result<Subject, Error> {
+    fn entry_key(&self, key: &K) -> Result<EntryKey, Error> {
         let tags = self.typed.tags.as_ref().map_or_else(Vec::new, |tags| tags(key));
-        key.spell(|key| self.engine.subject(key, tags))
+        key.spell(|key| self.settings.entry_key(key, tags))
+    }
+
+    /// The filter, if it holds that the key doesn't exist.
+    fn filter_lacking<Q: Key + ?Sized>(&self, key: &Q, now: Time) -> Option<&Filter> {
+        let (filter, _) = self.typed.filter.as_ref()?;
+        filter
+            .lacks(key.spell(|key| self.settings.naming.fleet_hash(key)), now)
+            .then_some(&**filter)
     }
 
     /// The job of loading `key` with the cache's own loader.
     fn job(&self, key: &K) -> Job {
-        let Some(loader) = self.typed.loader.clone() else { return Job::Peek };
-        let key = key.clone();
-        Job::Load(Box::new(move |errand| loader(key, errand)))
+        self.typed.job.as_ref().map_or(Job::Peek, |job| job(key.clone()))
     }
 
     fn read_through(&self, key: K) -> impl Future<Output = Result<Answer<V>, Error>> {
-        self.miss(key, |key| self.job(key), self.engine.policy.wait).map_ok(|(answer, _)| answer)
+        let read = |typed: &K, key, request| {
+            let typed = typed.clone();
+            self.engine
+                .get(key, request, || self.typed.job.as_ref().map_or(Job::Peek, |job| job(typed)))
+        };
+        self.miss(key, self.settings.policy.wait, read).map_ok(|(answer, _)| answer)
     }
 
-    /// A read that [`hit`](Self::hit) couldn't answer.
-    async fn miss(
+    /// A read that [`hit`](Self::hit) couldn't answer. `read` passes it to the engine.
+    async fn miss<F: Future<Output = Result<Reply, Error>>>(
         &self,
         key: K,
-        job: impl FnOnce(&K) -> Job,
         wait: Duration,
+        read: impl FnOnce(&K, EntryKey, Request) -> F,
     ) -> Result<(Answer<V>, Option<Lease>), Error> {
-        let (engine, mut subject) = (&self.engine, self.subject(&key)?);
-        let (hash, now) = (subject.hash, engine.site.context.clock.no_earlier());
+        let (entry_key, now) = (self.entry_key(&key)?, self.settings.shared.clock.no_earlier());
+        let hash = entry_key.hash;
         let count = |read| key.spell(|key| self.count(read, hash, key, now));
-        if let Some((filter, _)) = &engine.filter
-            && filter.lacks(key.spell(|key| engine.naming.fleet_hash(key)), now)
-        {
-            subject.probe = filter.take_probe(now);
-            if !subject.probe {
-                count(Count::Filtered);
-                return Ok((Self::answer(None, Source::Filter, false), None));
-            }
+        // A few of the keys that the filter lacks are read anyway, to find rows that it has missed.
+        let is_spot_check =
+            self.filter_lacking(&key, now).map(|filter| filter.take_spot_check(now));
+        if is_spot_check == Some(false) {
+            count(Count::Filtered);
+            return Ok((Self::answer(None, Source::Filter, false), None));
         }
-        let fetched = engine.fetch(subject, || job(&key), Priority::Caller, wait).await;
-        let Served { value, source, stale, until, lease, .. } = match (fetched, &self.typed.default)
-        {
-            (Ok(served), _) => served,
+        let request = Request { priority: Priority::Caller, wait, parent: ActiveLoad::current() };
+        let reply = match (read(&key, entry_key, request).await, &self.typed.default) {
+            (Ok(reply), _) => reply,
             (Err(Error::NotCached), _) => {
                 count(Count::Uncached);
                 return Err(Error::NotCached);
@@ -306,6 +321,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 return Ok((answer, None));
             }
         };
+        let Reply { value, source, stale, until, lease, .. } = reply;
         count(match source {
             Source::Origin => Count::LoadedRead,
             Source::Local => Count::LocalHit,
@@ -313,9 +329,24 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         });
         self.count_kind(value.is_none() && lease.is_none(), stale);
         if value.is_some() {
+            if is_spot_check.is_some() {
+                self.add_missed_row(&key)?;
+            }
             self.keep_warm(key, hash, until);
         }
         Ok((Answer { value: value.map(downcast), source, stale }, lease))
+    }
+
+    fn add_missed_row(&self, key: &K) -> Result<(), Error> {
+        let Settings { shared, group, counters, .. } = &*self.settings;
+        if self.filter_lacking(key, shared.clock.now()).is_some() {
+            let key = self.entry_key(key)?;
+            shared.invalidator.add_to_filter(group, &key.name);
+            counters.count(Count::FilterMiss);
+            let (cache, key) = self.settings.names(&key);
+            shared.alerts.raise(Event::FilterMissedRow { cache, key });
+        }
+        Ok(())
     }
 }
 
@@ -327,12 +358,16 @@ impl<V> Clone for Answer<V> {
 
 impl<K, V> Clone for Cache<K, V> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone(), typed: self.typed.clone() }
+        Self {
+            settings: self.settings.clone(),
+            engine: self.engine.clone(),
+            typed: self.typed.clone(),
+        }
     }
 }
 
 impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Cache").field("name", &self.engine.family.name).finish_non_exhaustive()
+        out.debug_struct("Cache").field("name", &self.settings.group.name).finish_non_exhaustive()
     }
 }

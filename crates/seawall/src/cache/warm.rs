@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Cache, Typed};
 use crate::clock::{AtomicTime, Time};
-use crate::engine::{Engine, Served};
+use crate::engine::{Engine, Reply, Request};
 use crate::origin::Priority;
 use crate::{Error, Key};
 
@@ -39,20 +39,20 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     /// Processes that warm the same keys together load each once. If the store refuses writes,
     /// or is down for over 10 s, keys fail with [`Error::Store`], and aren't loaded.
     pub async fn warm(&self, keys: impl Stream<Item = K>) -> Warmed {
-        let (site, down_since) = (&self.engine.site, &AtomicTime::new(Time::NEVER));
+        let (shared, down_since) = (&self.settings.shared, &AtomicTime::new(Time::NEVER));
         let is_brief_outage = move || {
-            let (now, is_up) = (site.now(), site.store.status().is_up());
+            let (now, is_up) = (shared.clock.now(), shared.store.status().is_up());
             down_since.set(if is_up { Time::NEVER } else { down_since.get().min(now) });
             !is_up && now < down_since.get() + STORE_PATIENCE
         };
         let warm_one = |key| async move {
             loop {
-                // An outage may end, or begin, during the fetch.
+                // An outage may end, or begin, during the read.
                 let was_down = is_brief_outage();
-                match self.fetch_in_background(&key).await {
+                match self.read_in_background(&key).await {
                     Err(Error::Overloaded) => {}
                     Err(Error::Store(_)) if was_down || is_brief_outage() => {}
-                    done => return done.map(|served| served.value.is_some()),
+                    done => return done.map(|reply| reply.value.is_some()),
                 }
                 sleep(YIELD_FOR).await;
             }
@@ -73,27 +73,28 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     }
 
     /// The future holds only the engine, so it doesn't keep the cache from being dropped.
-    fn fetch_in_background(
+    fn read_in_background(
         &self,
         key: &K,
-    ) -> impl Future<Output = Result<Served, Error>> + use<K, V> {
-        let (engine, subject, job) = (self.engine.clone(), self.subject(key), self.job(key));
+    ) -> impl Future<Output = Result<Reply, Error>> + use<K, V> {
+        let (engine, job, key) = (self.engine.clone(), self.job(key), self.entry_key(key));
         // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
-        let wait = 2 * engine.policy.timeout + 2 * RETRY_AFTER;
-        async move { engine.fetch(subject?, || job, Priority::Background, wait).await }
+        let wait = 2 * self.settings.policy.timeout + 2 * RETRY_AFTER;
+        let request = Request { priority: Priority::Background, wait, parent: None };
+        async move { engine.get(key?, request, || job).await }
     }
 
     /// `due` is when the key's entry next needs a look.
     pub(super) fn keep_warm(&self, key: K, hash: u64, due: Time) {
         let Some(kept) = &self.typed.kept_warm else { return };
-        let (site, after_read) = (&self.engine.site, kept.after_read);
-        let now = site.now();
+        let (shared, after_read) = (&self.settings.shared, kept.after_read);
+        let now = shared.clock.now();
         if !kept.enrol(hash, now) {
             return;
         }
         let cache = (Arc::downgrade(&self.engine), Arc::downgrade(&self.typed));
         let (mut alive, mut has_shut_down) =
-            (kept.alive.subscribe(), site.has_shut_down.subscribe());
+            (kept.alive.subscribe(), shared.has_shut_down.subscribe());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -118,7 +119,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             let nap = pause.min(after_read).max(Duration::from_millis(10));
             sleep(nap).await;
             let (Some(engine), Some(typed)) = (engine.upgrade(), typed.upgrade()) else { return };
-            let (clock, cache) = (engine.site.context.clock, Self { engine, typed });
+            let (clock, settings) = (engine.settings.shared.clock, engine.settings.clone());
+            let cache = Self { settings, engine, typed };
             if !cache.typed.kept_warm.as_ref().is_some_and(|kept| kept.renew(hash, clock.now())) {
                 return;
             }
@@ -126,12 +128,12 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             if !pause.is_zero() {
                 continue;
             }
-            let fetch = Box::pin(cache.fetch_in_background(&key));
+            let reading = Box::pin(cache.read_in_background(&key));
             drop(cache);
-            let (fetched, now) = (fetch.await, clock.now());
-            let (next_look, stays_due) = match fetched {
-                Ok(served) if served.until > now => {
-                    (served.until - now, served.refresh_at <= last_look)
+            let (read, now) = (reading.await, clock.now());
+            let (next_look, stays_due) = match read {
+                Ok(reply) if reply.until > now => {
+                    (reply.until - now, reply.refresh_at <= last_look)
                 }
                 _ => (RETRY_AFTER, true),
             };

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::look::Earlier;
-use super::{Engine, Subject};
+use super::flight::EntryKey;
+use super::miss::Engine;
 use crate::Error;
 use crate::entry::State;
-use crate::local::IfBusy;
 
 /// A key's state, from [`Cache::explain`](crate::Cache::explain).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,9 +56,9 @@ impl fmt::Display for KeyState {
 }
 
 impl Engine {
-    pub async fn explain(&self, subject: Subject) -> Result<Explanation, Error> {
-        let sighting = self.look(&subject, &subject.key, &mut Earlier::default()).await?;
-        let (entry, now) = (&sighting.entry, self.site.now());
+    pub async fn explain(&self, key: EntryKey) -> Result<Explanation, Error> {
+        let view = self.entries.read(&key).await?;
+        let (entry, now) = (&view.entry, self.now());
         let state = match (&entry.content, entry.state) {
             (Some(content), _) if !content.is_stale(now) && content.body.is_some() => {
                 KeyState::Fresh
@@ -67,22 +66,15 @@ impl Engine {
             (Some(content), _) if !content.is_stale(now) => KeyState::Absent,
             (Some(content), _) if content.body.is_some() => KeyState::Stale,
             (_, State::Failed { .. }) => KeyState::Failed,
-            _ if sighting.foreign_until.is_some() => KeyState::Unreadable,
+            _ if view.unreadable_until.is_some() => KeyState::Unreadable,
             _ => KeyState::Missing,
         };
-        let key = self.naming.spelling(&subject.key);
-        let hash = self.naming.fleet_hash(key);
         Ok(Explanation {
             state,
             life: entry.content.as_ref().map(|content| content.expires - now),
             loading: matches!(entry.state, State::Leased { until } if now < until),
-            local: self
-                .inspect_copy(subject.hash, key, IfBusy::Wait, |copy| Some(copy.holds_at(now)))
-                == Some(true),
-            rejected_by_filter: self
-                .filter
-                .as_ref()
-                .is_some_and(|(filter, _)| filter.lacks(hash, now)),
+            local: self.copies.reply(&key, |copy| copy.holds_at(now)).is_some(),
+            rejected_by_filter: false,
         })
     }
 }

@@ -1,167 +1,159 @@
-//! The right to load a key for the fleet. It lives in the key's entry, so deleting the
-//! entry fences the load: a write succeeds only while the lease's stamp is there.
+//! Leases that applications hold while they load for themselves.
 
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use tokio::time::sleep;
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
-use super::flight::Mark;
-use super::look::Sighting;
-use super::{Engine, Subject};
-use crate::clock::Time;
-use crate::entry::{Entry, State};
-use crate::lock::Renew;
-use crate::policy::{LEASE, RENEW_EVERY};
-use crate::record::ttl_covering;
-use crate::store::{StoreError, Version, Watch, Write, Written, travel_time};
-use crate::tags::{PerTag, Token};
+use crate::{BoxError, Error};
 
-const REMOVE_RETRIES: usize = 4;
-
-/// On what terms a load runs.
-pub(super) enum Claim {
-    /// For the fleet.
-    Leased(Box<Held>),
-    /// For this process, which may keep a copy that depends on `tokens`.
-    Local { tokens: PerTag<Token>, beside: Option<Foreign> },
-    /// For the callers who are already waiting.
-    Unshared,
+/// What a loader gave.
+pub(crate) struct Loaded {
+    /// `None` is absence.
+    pub body: Option<Bytes>,
+    pub ttl: Option<Duration>,
 }
 
-/// An entry that this cache can't read and may not replace. While it stays as it is,
-/// the key hasn't been invalidated.
-pub(super) struct Foreign {
-    pub seen: Mark,
-    pub watch: Arc<Watch>,
-    pub until: Time,
+/// How an application ends its lease.
+pub(crate) enum Ending {
+    Loaded(Loaded),
+    Failed(BoxError),
 }
 
-impl Claim {
-    pub fn offline(subject: &Subject) -> Self {
-        Self::Local { tokens: subject.tags.iter().map(|tag| tag.offline()).collect(), beside: None }
-    }
-}
-
-/// A lease that this process holds.
-pub(super) struct Held {
-    engine: Arc<Engine>,
-    key: String,
-    pub entry: Entry,
-    /// `None` once the lease is known to be lost.
-    version: Option<Version>,
-    pub tokens: PerTag<Token>,
-    /// Nobody here needs the load's result for its own sake.
-    pub stop_if_lost: bool,
-}
-
-impl Held {
-    /// Gives `None` if the entry has changed since it was sighted. It is boxed because each
-    /// future that it passes through keeps room for it.
-    pub async fn take(
-        engine: &Arc<Engine>,
-        subject: &Subject,
-        sighting: Sighting,
-    ) -> Result<Option<Box<Self>>, StoreError> {
-        let Sighting { entry, version, tokens, .. } = sighting;
-        let entry =
-            engine.policy.leased(Entry { label: subject.label, ..entry }, engine.site.now());
-        let written = engine.write(&subject.key, version.as_ref(), &entry, false).await?;
-        Ok(written.map(|written| {
-            engine.site.leases.fetch_add(1, SeqCst);
-            let (engine, key, version) =
-                (engine.clone(), subject.key.clone(), Some(written.version));
-            Box::new(Self { engine, key, entry, version, tokens, stop_if_lost: false })
-        }))
-    }
-
-    /// Replaces the leased entry. Gives `None` if the lease was lost.
-    pub async fn end_with(
-        &self,
-        entry: &Entry,
-        watch: bool,
-    ) -> Result<Option<Written>, StoreError> {
-        let Some(version) = &self.version else { return Ok(None) };
-        // Nothing renews the lease while a large value travels, so it must last that long.
-        let travel = travel_time(body_len(entry));
-        if travel > RENEW_EVERY + travel_time(body_len(&self.entry)) {
-            let state = State::Leased { until: self.engine.site.now() + LEASE + travel };
-            let longer = Entry { state, ..self.entry.clone() };
-            if Box::pin(self.engine.write(&self.key, Some(version), &longer, false))
-                .await?
-                .is_none()
-            {
-                return Ok(None);
-            }
+impl Ending {
+    pub(super) fn into_result(self) -> Result<Option<Loaded>, Error> {
+        match self {
+            Self::Loaded(loaded) => Ok(Some(loaded)),
+            Self::Failed(cause) => Err(Error::load(cause)),
         }
-        self.engine.write(&self.key, Some(version), entry, watch).await
-    }
-
-    /// If this fails, the lease lapses by itself.
-    pub async fn release(&self) {
-        let released = self.engine.policy.released(self.entry.clone(), self.engine.site.now());
-        let _ = self.end_with(&released, false).await;
-    }
-
-    /// Removes the entry, old value and all. Gives false if the lease was lost.
-    ///
-    /// Redis refuses a value over its limit by closing the connection, so this keeps trying in the
-    /// background for long enough to meet the next one.
-    pub async fn remove(&self) -> bool {
-        let (store, key, version) =
-            (self.engine.site.store.clone(), self.key.clone(), self.version.clone());
-        let removed = store.swap(&key, version.as_ref(), Write::Remove).await;
-        if removed.is_err() {
-            tokio::spawn(async move {
-                for _ in 0..REMOVE_RETRIES {
-                    sleep(RENEW_EVERY).await;
-                    if store.swap(&key, version.as_ref(), Write::Remove).await.is_ok() {
-                        break;
-                    }
-                }
-            });
-        }
-        !matches!(removed, Ok(None))
     }
 }
 
-fn body_len(entry: &Entry) -> usize {
-    entry.content.as_ref().and_then(|content| content.body.as_ref()).map_or(0, |body| body.len())
+/// What the store says of a lease.
+#[derive(PartialEq)]
+pub(super) enum LeaseState {
+    /// As far as is known.
+    Held,
+    /// It was filled, failed or released, perhaps through another process.
+    Ended,
+    /// It was invalidated, or has lapsed.
+    Lost,
 }
 
-impl Renew for Held {
-    async fn renew(&mut self) -> bool {
-        self.entry.state = State::Leased { until: self.engine.site.now() + LEASE };
-        if let Ok(written) = self.end_with(&self.entry, false).await {
-            self.version = written.map(|written| written.version);
-        }
-        let lost = self.stop_if_lost && self.version.is_none();
-        !lost && !self.engine.site.closing.load(SeqCst)
+/// An ending, and where to say whether it was kept.
+pub(super) type Report = (Ending, oneshot::Sender<bool>);
+
+/// Names one lease. Its text can travel to another process, which can then fill the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LeaseToken(pub(super) u64);
+
+impl fmt::Display for LeaseToken {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
     }
 }
 
-impl Drop for Held {
+impl FromStr for LeaseToken {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+/// The right to load one key, from [`Cache::lease`](crate::Cache::lease).
+///
+/// It is renewed until the key is filled or `timeout` has passed. Dropping it sooner
+/// passes the lease to the next caller.
+#[must_use = "dropping a lease releases it"]
+pub struct Lease {
+    token: LeaseToken,
+    leases: Arc<Leases>,
+}
+
+impl Lease {
+    /// Stands for the lease where it can't go itself, as in another process. The token works
+    /// only while the lease is kept: hold on to it until [`is_finished`](Self::is_finished).
+    pub fn token(&self) -> &LeaseToken {
+        &self.token
+    }
+
+    /// Whether the lease is over: filled, failed or timed out.
+    pub fn is_finished(&self) -> bool {
+        !self.leases.0.lock().contains_key(&self.token)
+    }
+}
+
+impl Drop for Lease {
     fn drop(&mut self) {
-        self.engine.site.leases.fetch_sub(1, SeqCst);
+        self.leases.forget(self.token);
     }
 }
 
-impl Engine {
-    /// Stores `entry` for as long as it is of use, if the key holds `expected`.
-    pub(super) async fn write(
+impl fmt::Debug for Lease {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Lease").field(&self.token).finish()
+    }
+}
+
+impl AsRef<LeaseToken> for Lease {
+    fn as_ref(&self) -> &LeaseToken {
+        &self.token
+    }
+}
+
+impl AsRef<Self> for LeaseToken {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// The leases that this process has given out, and that haven't ended.
+#[derive(Default)]
+pub(crate) struct Leases(Mutex<HashMap<LeaseToken, Given>>);
+
+struct Given {
+    /// The cache's id, and the key's hash.
+    key: (u64, u64),
+    report: oneshot::Sender<Report>,
+}
+
+impl Leases {
+    /// The receiver is closed if the lease is dropped.
+    pub(super) fn give(
+        self: &Arc<Self>,
+        token: LeaseToken,
+        key: (u64, u64),
+    ) -> (Lease, oneshot::Receiver<Report>) {
+        let (report, reported) = oneshot::channel();
+        self.0.lock().insert(token, Given { key, report });
+        (Lease { token, leases: self.clone() }, reported)
+    }
+
+    /// Passes `ending` to the lease's load. Gives it back if that isn't running here.
+    pub(super) fn end(
         &self,
-        key: &str,
-        expected: Option<&Version>,
-        entry: &Entry,
-        watch: bool,
-    ) -> Result<Option<Written>, StoreError> {
-        let (store, now) = (&self.site.store, self.site.now());
-        let life = self.policy.useful_until(entry) - now;
-        let ttl = ttl_covering(life, store.tick());
-        let write = match life.is_zero() {
-            true => Write::Remove,
-            false => Write::Put { bytes: entry.encode(now, ttl), ttl, watch },
-        };
-        store.swap(key, expected, write).await
+        token: LeaseToken,
+        key: (u64, u64),
+        ending: Ending,
+    ) -> Result<oneshot::Receiver<bool>, Ending> {
+        let mut leases = self.0.lock();
+        if leases.get(&token).is_none_or(|given| given.key != key) {
+            return Err(ending);
+        }
+        let (given, (kept, is_kept)) = (leases.remove(&token), oneshot::channel());
+        drop(leases);
+        let sent = given.expect("it was just found").report.send((ending, kept));
+        sent.map(|()| is_kept).map_err(|(ending, _)| ending)
+    }
+
+    pub(super) fn forget(&self, token: LeaseToken) {
+        let _given = self.0.lock().remove(&token);
     }
 }

@@ -1,109 +1,109 @@
 //! Word of a change, racing with the threads that keep and trust what was read before it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::flight::{Flight, Job, Mark, Served, Source, Subject, Waiter};
-use super::site::Process;
-use crate::clock::{Clock, Time};
-use crate::entry::{Label, class_of};
+use super::flight::{EntryKey, Handle, Want};
+use super::local_state::LocalState;
+use super::request::{Job, Reply, Source};
+use super::waiters::Mark;
+use crate::Error;
+use crate::clock::Time;
+use crate::entry::Label;
 use crate::key::Spelling;
-use crate::local::{Bases, IfBusy, LocalCopy};
+use crate::local::{Bases, IfBusy, LocalCopy, Trust};
 use crate::origin::Priority;
-use crate::store::memory::MemoryStore;
-use crate::store::{Context, Store};
+use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::sync::{model, spawn};
 
 const KEY: &str = "sw:item:1";
 const SPELLING: Spelling = Spelling::Number(1);
 
-fn process() -> Arc<Process> {
-    Arc::new(Process::new("sw", 1 << 20, Clock::pausable()))
+fn local_state() -> Arc<LocalState> {
+    Arc::new(LocalState::new("sw", 1 << 20))
 }
 
-fn board(process: &Process) -> (Arc<Flight>, u64) {
-    let (hash, label) = (process.keys.hash(KEY), Label { version: 0, tags: 0 });
-    let (key, tags) = (KEY.to_owned(), Default::default());
-    process.flights.board(Subject { cache: 0, hash, key, tags, label, probe: false })
+fn flight(local: &LocalState) -> Handle {
+    let (hash, label) = (local.keys.hash(KEY), Label { version: 0, tags: 0 });
+    local.flights.get(EntryKey {
+        cache: 0,
+        hash,
+        name: KEY.to_owned(),
+        tags: Default::default(),
+        label,
+    })
 }
 
-/// Gives the answer's receiver, and whether the caller must start the flight's task.
-fn wait(process: &Process) -> (oneshot::Receiver<Result<Served, crate::Error>>, bool) {
-    let (flight, ticket) = board(process);
-    let (waiter, answer) =
-        Waiter::new(Job::Peek, Priority::Caller, ticket, Time::ZERO, Time::NEVER);
-    let is_first = flight.join(waiter);
-    process.flights.vacate(&flight);
-    (answer, is_first)
+/// Gives where the reply will come, and whether the caller must start driving.
+fn wait(flight: &Handle) -> (oneshot::Receiver<Result<Reply, Error>>, bool) {
+    let want = Want { job: Some(Job::Lease), priority: Priority::Caller, deadline: Time::NEVER };
+    flight.join(want, flight.waiters.arrive(Time::ZERO))
 }
 
-fn serve(process: &Process, flight: &Flight, mark: Mark) {
-    let (never, basis) = (Time::NEVER, Bases::default().get(0, false, None, &[]));
+fn serve(local: &LocalState, flight: &Handle, mark: Mark) {
+    let trust = Trust { watch: None, tokens: Default::default() };
+    let (never, basis) = (Time::NEVER, Bases::default().get(0, false, &trust));
     let copy = LocalCopy { value: None, basis, until: never, fallback_until: never };
-    let keep = |copy| process.local.insert(flight.hash, SPELLING, copy, 0);
-    flight.serve(mark, &Served::new(None, Source::Store, false, never), Some(copy), keep);
+    let keep = || local.tier.insert(flight.key.hash, SPELLING, copy, 0);
+    for waiter in flight.waiters.take_to_serve(mark, |_| true, keep).0 {
+        waiter.answer(Ok(Reply::without_value(Source::Store)));
+    }
 }
 
-fn has_copy(process: &Process) -> bool {
-    process.local.inspect(0, process.keys.hash(KEY), SPELLING, IfBusy::Wait, |_| Some(())).is_some()
+fn has_copy(local: &LocalState) -> bool {
+    local.tier.inspect(0, local.keys.hash(KEY), SPELLING, IfBusy::Wait, |_| Some(())).is_some()
 }
 
 #[test]
 fn no_copy_and_no_later_caller_gets_what_was_read_before_an_invalidation() {
     model(|| {
-        let process = process();
-        let (flight, _) = board(&process);
-        let (reader, mark) = (process.clone(), flight.mark(Time::ZERO));
-        let reading = spawn(move || {
-            serve(&reader, &flight, mark);
-            reader.flights.vacate(&flight);
-        });
-        process.disturb(KEY);
-        assert!(!has_copy(&process));
-        let (mut answer, _) = wait(&process);
+        let local = local_state();
+        let (reader, first) = (local.clone(), flight(&local));
+        let mark = first.waiters.mark(Time::ZERO);
+        let reading = spawn(move || serve(&reader, &first, mark));
+        local.note_change(KEY);
+        assert!(!has_copy(&local));
+        let later = flight(&local);
+        let (mut reply, _) = wait(&later);
         reading.join().unwrap();
-        assert!(!has_copy(&process));
-        assert!(answer.try_recv().is_err());
+        assert!(!has_copy(&local));
+        assert!(reply.try_recv().is_err());
     });
 }
 
 #[test]
-fn a_caller_who_comes_as_the_flight_lands_has_exactly_one_task() {
+fn a_caller_who_comes_as_the_driver_stops_has_exactly_one_driver() {
     model(|| {
-        let process = process();
-        let (flight, _) = board(&process);
-        let _first = wait(&process);
-        process.flights.vacate(&flight);
-        let (task, mark) = (process.clone(), flight.mark(Time::ZERO));
-        let landing = spawn(move || {
-            flight.fail(&crate::Error::NotCached, |waiter| waiter.is_before(mark));
-            task.flights.land(&flight)
+        let local = local_state();
+        let first = flight(&local);
+        let (_reply, mark) = (wait(&first), first.waiters.mark(Time::ZERO));
+        let driver = spawn(move || {
+            first.fail(&Error::NotCached, |waiter| mark.is_after(waiter.arrival));
+            // A driver that goes on keeps its flight listed.
+            first.waiters.keep_driving().then_some(first)
         });
-        let (_answer, starts_a_task) = wait(&process);
-        assert_eq!(landing.join().unwrap(), starts_a_task);
+        let later = flight(&local);
+        let (_reply, must_drive) = wait(&later);
+        assert_eq!(driver.join().unwrap().is_none(), must_drive);
     });
 }
 
 #[test]
 fn a_token_read_before_its_tag_is_invalidated_is_not_trusted_afterwards() {
     model(|| {
-        let (process, clock) = (process(), Clock::pausable());
-        let context = Context::unheard(clock, Duration::from_secs(60));
-        let store = Arc::new(MemoryStore::new(1 << 20, class_of, context.clone()));
-        let (tag, shared) = (process.tags.named("sw::tag:shop"), store.clone());
-        let read =
-            move || tag.read(&*shared, &context, Duration::ZERO).now_or_never().unwrap().unwrap();
-        let (old, reading) = (read(), spawn(read.clone()));
-        store.delete("sw::tag:shop").now_or_never().unwrap().unwrap();
-        process.disturb("sw::tag:shop");
-        assert!(!old.holds_at(clock.now()));
+        let (local, stored) = (local_state(), Arc::new(AtomicU64::new(1)));
+        let (tag, store) = (local.tags.named("sw::tag:shop"), stored.clone());
+        let read = move || {
+            let (changes, value) = (tag.changes(), store.load(SeqCst));
+            (value, tag.note_read(changes, value, None, [Time::ZERO, Time::NEVER, Time::NEVER]))
+        };
+        let ((_, old), reading) = (read(), spawn(read.clone()));
+        stored.store(2, SeqCst);
+        local.note_change("sw::tag:shop");
+        assert!(!old.holds_at(Time::ZERO));
 
-        let raced = reading.join().unwrap();
-        let is_old =
-            crate::tags::digest(std::slice::from_ref(&raced)) == crate::tags::digest(&[old]);
-        assert!(!is_old || !raced.holds_at(clock.now()));
+        let (value, raced) = reading.join().unwrap();
+        assert!(value == 2 || !raced.holds_at(Time::ZERO));
     });
 }

@@ -6,69 +6,55 @@
 
 use std::time::Duration;
 
-use super::Engine;
-use super::flight::{Flight, Mark};
-use super::look::Earlier;
+use super::entries::{Entries, View};
+use super::flight::EntryKey;
+use super::request::Reply;
+use super::shared::{Settings, Shared};
 use crate::entry::Entry;
+use crate::store::{Version, Write};
 
-use crate::record::unique;
-use crate::store::{StoreError, Version, Write, Written};
+pub(super) fn applies(Settings { policy, shared, .. }: &Settings, key: &EntryKey) -> bool {
+    policy.spread > 1
+        && !policy.local
+        && !copy_life(shared).is_zero()
+        && shared.hot.is_hot(key.hash, shared.clock.now())
+}
 
-impl Engine {
-    pub(super) fn is_spread(&self, flight: &Flight) -> bool {
-        self.policy.spread > 1
-            && !self.policy.local
-            && !self.copy_life().is_zero()
-            && self.site.hot.is_hot(flight.hash, self.site.now())
+/// Reads one of the key's copies, and gives a fresh value to `serve`. `None` if it found none,
+/// and the entry itself is needed.
+pub(super) async fn read(
+    settings: &Settings,
+    entries: &Entries,
+    key: &EntryKey,
+    serve: impl Fn(&View) -> Option<Reply>,
+) -> Option<Reply> {
+    let Settings { shared, group, .. } = settings;
+    let is_outdated = group.outdated_copies.get(key.hash, shared.clock.now()).is_some();
+    if is_outdated || shared.invalidator.is_pending(&key.name) {
+        return None;
     }
-
-    /// Gives whether it answered the callers. If not, they need the entry itself.
-    pub(super) async fn read_spread(&self, flight: &Flight) -> bool {
-        let mark = flight.mark(self.site.now());
-        self.family.outdated_copies.get(flight.hash, mark.time).is_none()
-            && self.read_copy(flight, mark).await.unwrap_or(false)
+    let name = fastrand::choice(group.copy_keys(&*shared.store, &key.name))?;
+    let write = async |expected: Option<&Version>, entry: Option<Entry>| {
+        let (ttl, stamp) = (copy_life(shared), entries.new_stamp());
+        let write = entry.map_or(Write::Remove, |entry| {
+            let bytes = Entry { stamp, ..entry }.encode(shared.clock.now(), ttl);
+            Write::Put { bytes, ttl, watch: false }
+        });
+        shared.store.swap(&name, expected, write).await.ok().flatten()
+    };
+    let copy = entries.read_at(key, &name, Default::default()).await.ok()?;
+    if copy.version.is_some() {
+        return serve(&copy);
     }
+    let reserved = write(None, Some(copy.entry)).await?;
+    let original = entries.read(key).await.ok()?;
+    let reply = serve(&original);
+    write(Some(&reserved.version), reply.is_some().then_some(original.entry)).await;
+    reply
+}
 
-    async fn read_copy(&self, flight: &Flight, mark: Mark) -> Result<bool, StoreError> {
-        let Some(key) = fastrand::choice(self.family.copy_keys(&self.site, &flight.key)) else {
-            return Ok(false);
-        };
-        let copy = self.look(flight, &key, &mut Earlier::default()).await?;
-        if self.serve_if_settled(flight, mark, &copy).is_some() {
-            return Ok(true);
-        }
-        if copy.version.is_some() {
-            return Ok(false);
-        }
-        let reservation = Entry { stamp: unique(), ..copy.entry };
-        let Some(reserved) = self.write_copy(&key, None, &reservation).await? else {
-            return Ok(false);
-        };
-        let original = self.look(flight, &flight.key, &mut Earlier::default()).await?;
-        let served = self.serve_if_settled(flight, mark, &original).is_some();
-        if served {
-            let copy = Entry { stamp: unique(), ..original.entry };
-            let _ = self.write_copy(&key, Some(&reserved.version), &copy).await;
-        } else {
-            self.site.store.swap(&key, Some(&reserved.version), Write::Remove).await?;
-        }
-        Ok(served)
-    }
-
-    async fn write_copy(
-        &self,
-        key: &str,
-        expected: Option<&Version>,
-        entry: &Entry,
-    ) -> Result<Option<Written>, StoreError> {
-        let ttl = self.copy_life();
-        let write = Write::Put { bytes: entry.encode(self.site.now(), ttl), ttl, watch: false };
-        self.site.store.swap(key, expected, write).await
-    }
-
-    /// Rounded down to what the store can express.
-    fn copy_life(&self) -> Duration {
-        let step = self.site.store.tick().as_millis().max(1);
-        Duration::from_millis((self.site.context.max_lag.as_millis() / 2 / step * step) as u64)
-    }
+/// Rounded down to what the store can express.
+fn copy_life(shared: &Shared) -> Duration {
+    let step = shared.store.tick().as_millis().max(1);
+    Duration::from_millis((shared.context.max_lag.as_millis() / 2 / step * step) as u64)
 }

@@ -115,8 +115,8 @@ impl Log {
         self.each_filter(|filter| filter.fail_open());
     }
 
-    pub fn admit_here(&self, hash: u64) {
-        self.each_filter(|filter| filter.admit(hash));
+    pub fn add_here(&self, hash: u64) {
+        self.each_filter(|filter| filter.add(hash));
     }
 
     /// Gives false if there is no log. Then no filter is trusted, and the next one's scan
@@ -130,12 +130,18 @@ impl Log {
             first
         };
         if first {
-            tokio::spawn(self.clone().write_queued(store.clone()));
+            // If the task is dropped with its runtime, the next append starts another.
+            let (log, store) =
+                (scopeguard::guard(self.clone(), |log| *log.queue.lock() = None), store.clone());
+            tokio::spawn(async move {
+                log.write_queued(&*store).await;
+                scopeguard::ScopeGuard::into_inner(log);
+            });
         }
         appended.await.unwrap_or_else(|_| Err(StoreError::Unreachable("shutting down".into())))
     }
 
-    async fn write_queued(self: Arc<Self>, store: Arc<dyn Store>) {
+    async fn write_queued(&self, store: &dyn Store) {
         let next_batch = || {
             let mut queue = self.queue.lock();
             let batch = queue.take().filter(|batch| !batch.is_empty());
@@ -144,7 +150,7 @@ impl Log {
         };
         while let Some(batch) = next_batch() {
             let hashes: Vec<_> = batch.iter().flat_map(|(hash, _)| hash.to_le_bytes()).collect();
-            let appended = self.extend(&*store, &hashes).await.map(|end| end.is_some());
+            let appended = self.extend(store, &hashes).await.map(|end| end.is_some());
             batch.into_iter().for_each(|(_, reply)| drop(reply.send(appended.clone())));
         }
     }

@@ -26,8 +26,8 @@ use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use crate::sync::{ArcSwapOption, Mutex};
 
 /// Rejected keys that are checked at the origin anyway, each second.
-const PROBES: u32 = 8;
-const PROBES_IN_A_FLOOD: u32 = 1;
+const SPOT_CHECKS: u32 = 8;
+const SPOT_CHECKS_IN_A_FLOOD: u32 = 1;
 
 #[derive(Default)]
 pub(crate) struct Filter {
@@ -35,15 +35,15 @@ pub(crate) struct Filter {
     trusted_until: AtomicTime,
     unread: Mutex<Unread>,
     log_changed: Notify,
-    probes_left: AtomicU32,
-    probes_renew: AtomicTime,
+    spot_checks_left: AtomicU32,
+    spot_checks_renew: AtomicTime,
     flooded: AtomicBool,
 }
 
 /// What this process has done to the log since it last asked for it.
 #[derive(Default)]
 struct Unread {
-    admitted: Vec<u64>,
+    added: Vec<u64>,
     deleted: bool,
 }
 
@@ -54,11 +54,11 @@ impl Filter {
             && self.bloom.load().as_ref().is_some_and(|bloom| !bloom.contains(hash))
     }
 
-    /// Whether to turn a key away, with this second's probes used up. Otherwise, which is nearly
+    /// Whether to turn a key away, with this second's spot checks used up. Otherwise, which is nearly
     /// always, `hash` isn't even asked for.
     #[inline]
     pub fn rejects_in_flood(&self, now: Time, hash: impl FnOnce() -> u64) -> bool {
-        let spent = self.probes_left.load(Relaxed) == 0 && now < self.probes_renew.get();
+        let spent = self.spot_checks_left.load(Relaxed) == 0 && now < self.spot_checks_renew.get();
         let rejects = spent && self.lacks(hash(), now);
         if rejects && !self.flooded.load(Relaxed) {
             self.flooded.store(true, Relaxed);
@@ -67,23 +67,24 @@ impl Filter {
     }
 
     /// Whether a key that the filter lacks may be checked at the origin.
-    pub fn take_probe(&self, now: Time) -> bool {
-        let (renew, second) = (self.probes_renew.get(), Duration::from_secs(1));
+    pub fn take_spot_check(&self, now: Time) -> bool {
+        let (renew, second) = (self.spot_checks_renew.get(), Duration::from_secs(1));
         if now >= renew {
-            self.probes_renew.set(now + second);
+            self.spot_checks_renew.set(now + second);
             let flooded = self.flooded.swap(false, Relaxed) && now < renew + second;
-            self.probes_left.store(if flooded { PROBES_IN_A_FLOOD } else { PROBES }, Relaxed);
+            self.spot_checks_left
+                .store(if flooded { SPOT_CHECKS_IN_A_FLOOD } else { SPOT_CHECKS }, Relaxed);
         }
-        self.probes_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        self.spot_checks_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     pub fn size(&self, now: Time) -> Option<usize> {
         self.bloom.load().as_ref().filter(|_| now < self.trusted_until.get()).map(|b| b.size())
     }
 
-    fn admit(&self, hash: u64) {
+    fn add(&self, hash: u64) {
         let mut unread = self.unread.lock();
-        unread.admitted.push(hash);
+        unread.added.push(hash);
         if let Some(bloom) = &*self.bloom.load() {
             bloom.insert(hash);
         }
@@ -98,7 +99,7 @@ impl Filter {
             return;
         }
         if is_new {
-            unread.admitted.iter().for_each(|&hash| bloom.insert(hash));
+            unread.added.iter().for_each(|&hash| bloom.insert(hash));
             self.bloom.store(Some(bloom.clone()));
         }
         self.trusted_until.set(until);

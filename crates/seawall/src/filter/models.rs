@@ -27,12 +27,12 @@ fn trusted() -> (Arc<Filter>, Arc<Bloom>) {
 }
 
 #[test]
-fn a_key_admitted_while_the_filter_is_replaced_is_not_rejected() {
+fn a_key_added_while_the_filter_is_replaced_is_not_rejected() {
     model(|| {
         let (filter, _) = trusted();
         let follower = filter.clone();
         let replacing = spawn(move || follower.trust(&empty(), at(4), false));
-        filter.admit(KEY);
+        filter.add(KEY);
         assert!(!filter.lacks(KEY, at(1)));
         replacing.join().unwrap();
         assert!(!filter.lacks(KEY, at(1)));

@@ -17,7 +17,7 @@ use super::{Filter, Log};
 use crate::BoxError;
 use crate::clock::Time;
 use crate::lock::{Lock, renewing};
-use crate::origin::{Origin, Priority};
+use crate::origin::{Lane, Priority};
 use crate::record::unique;
 use crate::store::{Context, Record, Store, StoreError};
 
@@ -37,17 +37,20 @@ pub(crate) struct Upkeep {
     pub log: Arc<Log>,
     pub version: u32,
     pub scan: Scan,
-    pub origin: Origin,
+    pub lane: Lane,
     pub store: Arc<dyn Store>,
     pub context: Context,
     /// Whether the log lacks something that this process has failed to write.
     pub is_owed: Box<dyn Fn() -> bool + Send + Sync>,
+    /// The epoch of the log's node. A filter from an earlier one may lack keys that the node lost.
+    pub epoch: Box<dyn Fn() -> u64 + Send + Sync>,
     pub on_failure: Box<dyn Fn(BoxError) + Send + Sync>,
 }
 
 /// A complete filter, and how much of the log it has.
 #[derive(Clone)]
 struct Built {
+    epoch: u64,
     build: u64,
     bloom: Arc<Bloom>,
     position: Position,
@@ -59,6 +62,7 @@ type Current = Mutex<Option<Built>>;
 /// What the builder remembers from one look at the store to the next.
 #[derive(Default)]
 struct Memory {
+    epoch: u64,
     /// A published build that can't be fetched or caught up.
     broken: Option<u64>,
     /// A build that this process's own, unpublished one is newer than.
@@ -84,16 +88,18 @@ impl Upkeep {
             let built = current.lock().clone();
             *self.filter.unread.lock() = Default::default();
             let (asked, is_owed) = (self.context.clock.now(), (self.is_owed)());
-            if let Some(Built { build, bloom, mut position }) = built
+            if let Some(Built { epoch, build, bloom, mut position }) = built
                 && let Ok(whole) = self.log.catch_up(&*self.store, &bloom, &mut position).await
             {
+                let (whole, is_owed) =
+                    (whole && epoch == (self.epoch)(), is_owed || (self.is_owed)());
                 match whole {
                     true => self.filter.trust(&bloom, asked + self.context.max_lag, is_owed),
                     false => self.filter.fail_open(),
                 }
                 let mut current = current.lock();
                 if current.as_ref().is_some_and(|current| current.build == build) {
-                    *current = whole.then_some(Built { build, bloom, position });
+                    *current = whole.then_some(Built { epoch, build, bloom, position });
                 }
             }
             // However fast keys are invalidated, the log is read at a bounded rate.
@@ -103,9 +109,11 @@ impl Upkeep {
     }
 
     async fn maintain(&self, current: &Current) {
-        let key = format!("{}:{:x}", self.log.key, self.version);
-        let (shelf, mut memory) = (Shelf { store: &*self.store, key: &key }, Memory::default());
+        let mut memory = Memory::default();
         loop {
+            memory.epoch = (self.epoch)();
+            let key = format!("{}:{:x}", self.log.key, u64::from(self.version) ^ memory.epoch);
+            let shelf = Shelf { store: &*self.store, key: &key };
             let renewed = self.renew(&shelf, current, &mut memory).await;
             if let Ok(Some(built)) = renewed {
                 *current.lock() = Some(built);
@@ -135,7 +143,7 @@ impl Upkeep {
             let behind =
                 |(build, _)| build != manifest.build && memory.outdone != Some(manifest.build);
             if own.is_none_or(behind) {
-                let fetched = self.fetch(shelf, &manifest).await?;
+                let fetched = self.fetch(shelf, &manifest, memory.epoch).await?;
                 memory.broken = fetched.is_none().then_some(manifest.build);
                 return Ok(fetched);
             }
@@ -150,7 +158,7 @@ impl Upkeep {
         if self.context.clock.now() < memory.rest_until {
             return Ok(None);
         }
-        let Some(_turn) = self.origin.turn_to_scan() else { return Ok(None) };
+        let Some(_turn) = self.lane.turn_to_scan() else { return Ok(None) };
         let lock_key = format!("{}:builder", shelf.key);
         let Some(mut lock) = Lock::try_take(shelf.store, &lock_key).await? else { return Ok(None) };
         let built = renewing(&mut lock, self.rebuild(shelf, record, manifest, memory)).await;
@@ -162,11 +170,12 @@ impl Upkeep {
         &self,
         shelf: &Shelf<'_>,
         manifest: &Manifest,
+        epoch: u64,
     ) -> Result<Option<Built>, StoreError> {
         let Some(bloom) = shelf.fetch(manifest).await? else { return Ok(None) };
         let mut position = manifest.position;
         let whole = self.log.catch_up(shelf.store, &bloom, &mut position).await?;
-        Ok(whole.then(|| Built { build: manifest.build, bloom: Arc::new(bloom), position }))
+        Ok(whole.then(|| Built { epoch, build: manifest.build, bloom: Arc::new(bloom), position }))
     }
 
     async fn rebuild(
@@ -206,20 +215,19 @@ impl Upkeep {
         memory.rest_until = now + (now - began).max(Duration::from_millis(500) * (1 << doublings));
         memory.scans = (memory.scans + 1).min(8);
         let bloom = scanned.map_err(&self.on_failure).ok();
-        Ok(bloom.map(|bloom| Built { build, bloom: Arc::new(bloom), position }))
+        Ok(bloom.map(|bloom| Built {
+            epoch: memory.epoch,
+            build,
+            bloom: Arc::new(bloom),
+            position,
+        }))
     }
 
     async fn scan_all(&self, mut expected: u64) -> Result<Bloom, BoxError> {
         // A scan would hold the only place of a cap of one for too long.
-        let _permit = match self.origin.limit.cap {
+        let _place = match self.lane.max_concurrency() {
             1 => None,
-            _ => Some(
-                self.origin
-                    .limit
-                    .enter(Priority::Background, SCAN_STALL)
-                    .await
-                    .ok_or("the origin is too busy")?,
-            ),
+            _ => Some(self.lane.enter(Priority::Background, SCAN_STALL).await?),
         };
         if expected <= BUFFERED_KEYS as u64 {
             let mut hashes = Vec::new();

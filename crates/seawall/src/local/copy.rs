@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::clock::Time;
 use crate::store::Watch;
-use crate::tags::{CLEAR_TAGS, Token};
+use crate::tags::{CLEAR_TAGS, PerTag, Token};
 
 /// A decoded value. The typed cache knows what it is.
 pub(crate) type Value = Arc<dyn Any + Send + Sync>;
@@ -31,7 +31,14 @@ impl LocalCopy {
     }
 }
 
-/// What a copy's trust rests on. Copies share these, which keeps each one small.
+/// What says that a value is still current.
+pub(crate) struct Trust {
+    /// Without one, nothing will tell of a change to the key, so it is trusted for `max_lag`.
+    pub watch: Option<Arc<Watch>>,
+    pub tokens: PerTag<Token>,
+}
+
+/// A copy's [`Trust`], and what else is the same for many copies. Sharing it keeps each one small.
 pub(crate) struct Basis {
     pub cache: u64,
     pub stale: bool,
@@ -47,9 +54,9 @@ impl Basis {
     }
 
     /// Whether there was word of a change, as opposed to no word at all.
-    pub fn is_disturbed(&self) -> bool {
+    pub fn is_distrusted(&self) -> bool {
         self.watch.as_deref().is_some_and(Watch::is_revoked)
-            || self.tokens.iter().any(|token| token.is_disturbed())
+            || self.tokens.iter().any(|token| token.is_distrusted())
     }
 
     /// The memory to charge a copy: with tags, it may be the only user of this and of them.
@@ -67,13 +74,7 @@ pub(crate) struct Bases(Mutex<VecDeque<Arc<Basis>>>);
 impl Bases {
     const KEPT: usize = 16;
 
-    pub fn get(
-        &self,
-        cache: u64,
-        stale: bool,
-        watch: Option<Arc<Watch>>,
-        tokens: &[Arc<Token>],
-    ) -> Arc<Basis> {
+    pub fn get(&self, cache: u64, stale: bool, Trust { watch, tokens }: &Trust) -> Arc<Basis> {
         let same = |basis: &&Arc<Basis>| {
             basis.stale == stale
                 && Watch::same(basis.watch.as_ref(), watch.as_ref())
@@ -83,7 +84,8 @@ impl Bases {
         if let Some(basis) = recent.iter().find(same) {
             return basis.clone();
         }
-        let basis = Arc::new(Basis { cache, stale, watch, tokens: tokens.into() });
+        let basis =
+            Arc::new(Basis { cache, stale, watch: watch.clone(), tokens: tokens[..].into() });
         recent.truncate(Self::KEPT - 1);
         recent.push_front(basis.clone());
         basis

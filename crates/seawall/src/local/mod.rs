@@ -5,9 +5,9 @@ mod copy;
 mod models;
 mod tier;
 
-pub(crate) use self::copy::{Bases, LocalCopy, Value};
+pub(crate) use self::copy::{Bases, LocalCopy, Trust, Value};
 pub(crate) use self::tier::IfBusy;
-use self::tier::Tier;
+use self::tier::{Holds, Tier};
 use crate::key::Spelling;
 
 /// The longest key that is kept within its slot.
@@ -78,8 +78,14 @@ impl LocalTier {
         size: usize,
     ) -> impl Sized + use<> {
         let (key, key_size) = OwnedKey::new(key);
-        let (size, is_value) = (key_size + size + copy.basis.size(), copy.value.is_some());
-        self.0.insert(hash, (key, copy), size, is_value)
+        let size = key_size + size + copy.basis.size();
+        let holds = if copy.value.is_some() { Holds::Value } else { Holds::Absence };
+        self.0.insert(hash, (key, copy), size, holds)
+    }
+
+    /// Whether the key's copy has been read since it was made.
+    pub fn was_read(&self, hash: u64) -> bool {
+        self.0.was_read(hash)
     }
 
     pub fn remove(&self, hash: u64) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::tier::{IfBusy, Tier};
+use super::tier::{Holds, IfBusy, Tier};
 use crate::sync::{model, spawn};
 
 /// These share a shard, so removing one moves another.
@@ -18,10 +18,12 @@ fn reads_get_their_own_item_and_the_books_balance_while_others_evict_and_remove(
     model(|| {
         let tier = Arc::new(Tier::new(3 * SIZE));
         let [first, second, third] = HASHES;
-        [first, second].into_iter().for_each(|hash| drop(tier.insert(hash, hash, SIZE, true)));
+        [first, second]
+            .into_iter()
+            .for_each(|hash| drop(tier.insert(hash, hash, SIZE, Holds::Value)));
         let (inserter, remover) = (tier.clone(), tier.clone());
         let threads = [
-            spawn(move || drop(inserter.insert(third, third, SIZE, true))),
+            spawn(move || drop(inserter.insert(third, third, SIZE, Holds::Value))),
             spawn(move || remover.remove(second)),
         ];
         assert!(read(&tier, second).is_none_or(|item| item == second));

@@ -10,7 +10,10 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use super::probes::{PROBE_EVERY, Probes};
-use super::{CALL_TIMEOUT, Context, Listener, StoreError, Time, Watch};
+use super::{CALL_TIMEOUT, Connected, Context, Identity, Listener, StoreError, Time, Watch};
+
+/// A server that starts within this long of closing its connection was restarted at that moment.
+const QUICK_RESTART: Duration = Duration::from_secs(10);
 
 /// How to reach one node. The connection gives its calls, and heartbeats, their deadlines.
 pub trait Dial: Send + Sync + 'static {
@@ -30,6 +33,11 @@ pub trait Dial: Send + Sync + 'static {
 
     /// Whether reads on this connection are watched.
     fn can_push(connection: &Self::Connection) -> bool;
+
+    /// Which server this is, and how long it had been running when the connection was made.
+    fn identity(_: &Self::Connection) -> (Identity, Duration) {
+        Default::default()
+    }
 
     /// Where a dial goes, for errors.
     fn address(&self) -> Option<String> {
@@ -190,11 +198,17 @@ async fn supervise<D: Dial>(
     report: oneshot::Sender<Result<(), StoreError>>,
 ) {
     let (dial, mut report, mut probes) = (&*dial, Some(report), Probes::default());
+    let mut closed_at = None;
     loop {
         let began = context.clock.now();
         let limit = if report.is_some() { context.connect_timeout } else { PROBE_EVERY };
         let dialed = probes.run(connect(dial, &context, began), limit).await;
         let dialed = dialed.unwrap_or_else(|| Err(no_answer(dial, limit)));
+        if let Ok(session) = &dialed {
+            let (identity, uptime) = D::identity(&session.connection);
+            let saw_it_stop = closed_at.is_some_and(|at| began - uptime < at + QUICK_RESTART);
+            context.listener.connected(node, Connected { identity, saw_it_stop });
+        }
         match &dialed {
             Ok(session) => state.send_replace(State::Up(session.clone())),
             Err(cause) => state.send_replace(State::Down(cause.clone())),
@@ -211,6 +225,7 @@ async fn supervise<D: Dial>(
         if let Ok(session) = dialed {
             let ended = keep_alive(dial, &session, &context).await;
             context.listener.lost(node, &ended.cause);
+            closed_at = (!ended.silent).then(|| context.clock.now());
             let lasted = context.clock.now() - began >= PROBE_EVERY;
             let redial = lasted && !ended.silent;
             state.send_replace(if redial { State::Dialing } else { State::Down(ended.cause) });
@@ -236,7 +251,7 @@ async fn connect<D: Dial>(
 async fn keep_alive<D: Dial>(dial: &D, session: &Session<D>, context: &Context) -> Ended {
     let heartbeats = async {
         loop {
-            sleep((context.max_lag / 4).min(PROBE_EVERY)).await;
+            sleep(context.heartbeat()).await;
             // The reply proves only that the pushes due when it was asked for have arrived.
             let asked = context.clock.now();
             match dial.heartbeat(&session.connection).await {

@@ -152,6 +152,28 @@ impl StoreStatus {
     }
 }
 
+/// Which server a connection has reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// A hash of the address, which tells servers apart even when they hide the rest.
+    pub address: u64,
+    /// Changes when the server restarts. It is 0 if the server doesn't say.
+    pub run: u64,
+    /// Changes when the server takes another's data, or is promoted.
+    pub replication: u64,
+    /// Whether the server got its data as a replica, and not from its own disk.
+    pub promoted: bool,
+}
+
+/// A new connection to a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Connected {
+    pub identity: Identity,
+    /// The server closed the last connection, and this run of it began just afterwards.
+    /// So nobody else can have written to it in between.
+    pub saw_it_stop: bool,
+}
+
 /// Hears what a store has to say. Calls are made in the connection's own task,
 /// before any later reply is delivered, and must not block.
 pub trait Listener: Send + Sync + 'static {
@@ -161,8 +183,10 @@ pub trait Listener: Send + Sync + 'static {
     /// Any key may have changed. The watches concerned are already revoked.
     fn flushed(&self);
 
-    /// A node's connection or role is gone, and its latest writes may be too.
-    /// Called before any call reaches its successor.
+    /// Called before any call uses the new connection. The node may have lost writes.
+    fn connected(&self, node: usize, connected: Connected);
+
+    /// A node's connection or role is gone.
     fn lost(&self, node: usize, cause: &StoreError);
 
     /// A node that was lost, or down at start-up, answers again.
@@ -180,6 +204,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// How often a node is asked whether all is well.
+    pub(crate) fn heartbeat(&self) -> Duration {
+        (self.max_lag / 4).min(PROBE_EVERY)
+    }
+
     /// For a server that holds no entries, whose coming and going is nothing to the engine.
     pub(crate) fn without_listener(&self) -> Self {
         Self { connect_timeout: self.connect_timeout, ..Self::unheard(self.clock, self.max_lag) }
@@ -195,6 +224,7 @@ struct Deaf;
 impl Listener for Deaf {
     fn changed(&self, _: &[u8]) {}
     fn flushed(&self) {}
+    fn connected(&self, _: usize, _: Connected) {}
     fn lost(&self, _: usize, _: &StoreError) {}
     fn restored(&self, _: usize) {}
 }

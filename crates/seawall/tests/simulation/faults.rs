@@ -7,6 +7,7 @@ use tokio::time::{Instant, advance};
 
 use crate::ms;
 use crate::network::{Between, Trouble};
+use crate::node::Node;
 use crate::scenario::pick;
 use crate::world::{Ailment, World};
 
@@ -16,8 +17,12 @@ const FOR_GOOD: Duration = Duration::from_secs(1 << 20);
 pub enum Fault {
     Link,
     Node,
+    /// It comes back empty.
     Restart,
+    RestartFromSnapshot,
     Failover,
+    /// Another database takes its place, as by `SWAPDB`, and no connection is closed.
+    Swap,
     Evict,
     Flush,
     OutOfMemory,
@@ -28,9 +33,22 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 12] = {
         use Fault::*;
-        [Link, Node, Restart, Failover, Evict, Flush, OutOfMemory, Pause, Crash, Origin]
+        [
+            Link,
+            Node,
+            Restart,
+            RestartFromSnapshot,
+            Failover,
+            Swap,
+            Evict,
+            Flush,
+            OutOfMemory,
+            Pause,
+            Crash,
+            Origin,
+        ]
     };
 }
 
@@ -48,6 +66,26 @@ impl World {
     pub fn fail_over(&self, node: usize, lost: Duration, down: Duration) {
         self.history().fault(FaultKind::Failover(lost), down);
         self.network.trouble(Between { process: None, node: Some(node) }, Trouble::Down, down);
+        self.network.on_node(node, |node| {
+            node.roll_back(lost);
+            node.be_replaced_by_a_replica();
+        });
+    }
+
+    pub fn restart_from_snapshot(&self, node: usize, lost: Duration, down: Duration) {
+        // Where nothing shows a restart, only the senders of what it lost can tell.
+        let shows = self.scenario.shape.shows_identity;
+        self.history()
+            .fault(if shows { FaultKind::Restart(lost) } else { FaultKind::Failover(lost) }, down);
+        self.network.trouble(Between { process: None, node: Some(node) }, Trouble::Down, down);
+        self.network.on_node(node, |node| {
+            node.roll_back(lost);
+            node.restart();
+        });
+    }
+
+    pub fn swap(&self, node: usize, lost: Duration) {
+        self.history().fault(FaultKind::Swap(lost), Duration::ZERO);
         self.network.on_node(node, |node| node.roll_back(lost));
     }
 
@@ -66,6 +104,7 @@ impl World {
         let node = fastrand::usize(..self.scenario.shape.nodes);
         let lasts = ms(pick(&[5, 300, 900, 2500, 4000]));
         let trouble = pick(&[Trouble::Stall, Trouble::Deaf, Trouble::Down]);
+        let lost = ms(pick(&[50, 2000, fastrand::u64(..8000)]));
         let whole_node = Between { process: None, node: Some(node) };
         if matches!(fault, Fault::Restart | Fault::Evict | Fault::Flush) {
             self.history().fault(FaultKind::Eviction, Duration::ZERO);
@@ -79,8 +118,11 @@ impl World {
             Fault::Restart => {
                 self.trouble(whole_node, Trouble::Down, lasts);
                 self.network.flush(node);
+                self.network.on_node(node, Node::restart);
             }
-            Fault::Failover => self.fail_over(node, ms(pick(&[50, 2000])), lasts),
+            Fault::RestartFromSnapshot => self.restart_from_snapshot(node, lost, lasts),
+            Fault::Failover => self.fail_over(node, lost, lasts),
+            Fault::Swap => self.swap(node, lost),
             Fault::Evict => self.network.on_node(node, |node| {
                 node.keys()
                     .iter()

@@ -119,7 +119,7 @@ async fn an_overflow_of_tags_clears_every_tagged_entry_in_the_fleet_and_no_other
     for key in 0..20 {
         world.history().write(key, true);
     }
-    for tag in 0..101_000 {
+    for tag in 0..100_500 {
         writer.invalidate_tag(&format!("parity:{tag}")).await.unwrap_err();
     }
     assert!(writer.status().pending_invalidations < 1000);
@@ -144,7 +144,7 @@ async fn one_key_invalidated_over_and_over_overflows_nothing() {
     world.trouble(Between::ALL, Trouble::Down, ms(2000));
     writer.cache.invalidate_many(std::iter::repeat_n(&1, 101_000)).await.unwrap_err();
     sleep(ms(20)).await;
-    assert_eq!(writer.wall.status().pending_invalidations, 2);
+    assert_eq!(writer.wall.status().pending_invalidations, 1);
     writer.wall.shutdown().await.unwrap();
     assert_eq!(writer.cache.explain(&0).await.unwrap().state, KeyState::Fresh);
     let mut events = std::iter::from_fn(|| events.try_recv().ok());

@@ -41,7 +41,7 @@ async fn another_process_takes_over_from_a_dead_holder_in_time() {
 #[tokio::test(start_paused = true)]
 async fn a_miss_takes_three_commands_and_a_store_hit_one() {
     let (world, [first, second]) = fleet(Scenario::plain(Shape::REDIS)).await;
-    let commands = || world.network.state().nodes[0].commands;
+    let commands = || world.network.state().nodes[0].entry_commands;
     // The same tags, which each process then knows.
     first.read(2).await.unwrap();
     second.read(2).await.unwrap();
@@ -120,14 +120,11 @@ async fn a_lease_goes_to_the_caller_who_asked_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_caller_who_runs_late_keeps_its_turn_for_the_lease_but_not_for_long() {
-    for (late, keeps_its_turn) in [(ms(50), true), (ms(200), false)] {
-        let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
-        let [mut first, mut second] = [(); 2].map(|()| Box::pin(process.cache.lease(&0, None)));
-        assert!((&mut first).now_or_never().is_none());
-        let overtook = tokio::time::timeout(late, &mut second).await;
-        assert_eq!(overtook.is_err(), keeps_its_turn);
-        let winner = if let Ok(second) = overtook { second } else { first.await };
-        assert!(winner.unwrap().lease.is_some());
-    }
+async fn a_first_caller_who_runs_late_keeps_its_turn_for_the_lease() {
+    let (_world, [process]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    let [mut first, mut second] = [(); 2].map(|()| Box::pin(process.cache.lease(&0, None)));
+    assert!((&mut first).now_or_never().is_none());
+    tokio::time::timeout(ms(200), &mut second).await.unwrap_err();
+    drop(first.await.unwrap().lease.unwrap());
+    assert!(second.await.unwrap().lease.is_some());
 }

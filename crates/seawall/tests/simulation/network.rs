@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use seawall::store::link::{Dial, Link, Pushes};
 use seawall::store::{
-    CALL_TIMEOUT, Call, Context, Read, Store, StoreError, StoreStatus, Version, Watch, Write,
-    Written,
+    CALL_TIMEOUT, Call, Context, Identity, Read, Store, StoreError, StoreStatus, Version, Watch,
+    Write, Written,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -20,18 +20,24 @@ use crate::node::Node;
 pub struct Shape {
     pub nodes: usize,
     pub pushes: bool,
+    /// Whether a node says which run of which server it is.
+    pub shows_identity: bool,
     pub tick: Duration,
     /// The longest that a healthy message takes, in milliseconds.
     pub delay: u64,
 }
 
 impl Shape {
-    pub const REDIS: Self = Self { nodes: 1, pushes: true, tick: Duration::ZERO, delay: 1 };
-    pub const MEMCACHED: Self = Self { pushes: false, tick: Duration::from_secs(1), ..Self::REDIS };
+    pub const REDIS: Self =
+        Self { nodes: 1, pushes: true, shows_identity: true, tick: Duration::ZERO, delay: 1 };
+    pub const MEMCACHED: Self = Self { tick: Duration::from_secs(1), ..Self::PROXY };
+    pub const PROXY: Self = Self { pushes: false, shows_identity: false, ..Self::REDIS };
 
     pub fn node_of(&self, key: &str) -> usize {
-        // Only the start of a filter's keys is the same in every run.
-        let key = key.strip_prefix("sw::filter").map_or(key, |_| "filter");
+        // Only the start of these keys is the same in every run.
+        let key =
+            ["sw::filter", "sw::process"].into_iter().find(|it| key.starts_with(it)).unwrap_or(key);
+        let key = if key.starts_with("sw::marker") { key.split('}').next().unwrap() } else { key };
         xxhash_rust::xxh3::xxh3_64(key.as_bytes()) as usize % self.nodes
     }
 }
@@ -181,6 +187,7 @@ struct Connection {
     network: Network,
     node: usize,
     wire: usize,
+    identity: (Identity, Duration),
     to_node: mpsc::UnboundedSender<Message>,
 }
 
@@ -244,12 +251,23 @@ impl Dial for Dialer {
         let (to_client, to_node) = (network.pipe(wire, true), network.pipe(wire, false));
         let new = Wire { process: *process, node: *node, pushes, to_client, deaf, reset: false };
         network.state().wires.push(new);
-        let connection = Connection { network: network.clone(), node: *node, wire, to_node };
-        connection.exchange(|_, _| Ok(())).await.map(|()| connection)
+        let identity = Default::default();
+        let connection =
+            Connection { network: network.clone(), node: *node, wire, identity, to_node };
+        let shown =
+            connection.exchange(|node, _| Ok((node.identity, node.run_began.elapsed()))).await?;
+        Ok(Connection {
+            identity: if network.shape.shows_identity { shown } else { identity },
+            ..connection
+        })
     }
 
     async fn heartbeat(&self, connection: &Connection) -> Result<(), StoreError> {
         connection.ask(|_, _| Ok(())).await
+    }
+
+    fn identity(connection: &Connection) -> (Identity, Duration) {
+        connection.identity
     }
 
     fn can_push(connection: &Connection) -> bool {
@@ -274,6 +292,8 @@ impl Client {
         let (watch, key) = (session.watch().filter(|_| watch), key.to_owned());
         let watches = watch.is_some();
         let asking = session.connection.ask(move |node, wire| {
+            let is_for_entry = ["sw::tag", "sw::clear"].iter().any(|it| key.starts_with(it));
+            node.entry_commands += usize::from(is_for_entry || !key.starts_with("sw::"));
             let result = command(node, &key)?;
             if watches {
                 node.watch(&key, wire);

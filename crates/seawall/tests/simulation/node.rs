@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall::store::{Record, StoreError, Version, Write};
+use seawall::store::{Identity, Record, StoreError, Version, Write};
 use tokio::time::Instant;
 
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Node {
     /// Like Memcached's, the clock may move a whole tick at a time.
     tick: Duration,
     started: Instant,
+    pub identity: Identity,
+    pub run_began: Instant,
     records: BTreeMap<String, Stored>,
     /// What each write replaced, for a failover to put back.
     undo: Vec<(Instant, String, Option<Stored>)>,
@@ -29,6 +31,9 @@ pub struct Node {
     /// The keys of the leases taken here, and when.
     pub leases: Vec<(String, Instant)>,
     pub commands: usize,
+    /// Those of them that were for entries and tags.
+    pub entry_commands: usize,
+    writes: usize,
 }
 
 impl Node {
@@ -38,6 +43,8 @@ impl Node {
         Self {
             tick,
             started,
+            identity: Identity { run: 1, ..Identity::default() },
+            run_began: started,
             records,
             undo,
             watchers,
@@ -45,6 +52,8 @@ impl Node {
             out_of_memory_until: started,
             leases: Vec::new(),
             commands: 0,
+            entry_commands: 0,
+            writes: 0,
         }
     }
 
@@ -98,7 +107,8 @@ impl Node {
         if Instant::now() < self.out_of_memory_until || bytes.len() > 1 << 20 {
             return Err(StoreError::Refused("out of memory".into()));
         }
-        let (version, serial) = (Version::of(&bytes, None), self.undo.len());
+        let (version, serial) = (Version::of(&bytes, None), self.writes);
+        self.writes += 1;
         // An entry's state is its 14th byte, and a renewal keeps the stamp.
         if bytes.starts_with(b"SW\x01E")
             && bytes[13] == 1
@@ -126,14 +136,28 @@ impl Node {
         self.keys().iter().for_each(|key| self.set(key, None));
     }
 
-    /// Becomes a replica that lacks the writes of the last `lost`.
+    /// Goes back to how it was this long ago, with no push.
     pub fn roll_back(&mut self, lost: Duration) {
-        self.watchers.clear();
-        let kept = self.undo.partition_point(|(time, ..)| time.elapsed() >= lost);
+        let (watchers, kept) = (
+            std::mem::take(&mut self.watchers),
+            self.undo.partition_point(|(time, ..)| time.elapsed() >= lost),
+        );
         for (_, key, old) in Vec::from_iter(self.undo[kept..].iter().rev().cloned()) {
             self.set(&key, old);
         }
-        // The replica is all there is now, so a second failover can't bring any of that back.
-        self.undo.iter_mut().for_each(|(time, ..)| *time = self.started - Duration::from_secs(60));
+        // What was undone is gone for good, but a second rollback can go further back.
+        self.undo.truncate(kept);
+        self.watchers = watchers;
+    }
+
+    pub fn restart(&mut self) {
+        self.identity = Identity { run: self.identity.run + 1, promoted: false, ..self.identity };
+        self.run_began = Instant::now();
+    }
+
+    pub fn be_replaced_by_a_replica(&mut self) {
+        let Identity { address, run, .. } = self.identity;
+        self.identity =
+            Identity { address: address + 1, run: run + 1, replication: run, promoted: true };
     }
 }

@@ -22,6 +22,9 @@ pub struct Scenario {
     pub local: bool,
     pub spread: usize,
     pub cap: usize,
+    pub fleet_cap: usize,
+    /// Whether readers load for themselves, under leases.
+    pub leased: bool,
     pub timeout: Duration,
     /// The longest that a healthy load takes.
     pub load: Duration,
@@ -48,14 +51,15 @@ impl Scenario {
             local: true,
             spread: 1,
             cap: 8,
+            fleet_cap: 64,
+            leased: false,
             timeout: ms(10_000),
             load: ms(20),
         }
     }
 
     pub fn random() -> Self {
-        let proxy = Shape { pushes: false, ..Shape::REDIS };
-        let shape = pick(&[Shape::REDIS, Shape::REDIS, proxy, Shape::MEMCACHED]);
+        let shape = pick(&[Shape::REDIS, Shape::REDIS, Shape::PROXY, Shape::MEMCACHED]);
         let strict = fastrand::u8(..5) == 0;
         let unless_strict = |one_in| !strict && fastrand::u8(..one_in) == 0;
         let span_if = |on: bool| ms(u64::from(on) * pick(&[3000, 60_000]));
@@ -74,6 +78,8 @@ impl Scenario {
             local: spread == 1 && fastrand::u8(..6) > 0,
             spread,
             cap: pick(&[2, 8]),
+            fleet_cap: pick(&[2, 4, 64]),
+            leased: fastrand::u8(..4) == 0,
             timeout: ms(5000),
             load: ms(pick(&[0, 10, 150])),
         }
@@ -92,6 +98,7 @@ impl Scenario {
             stale_if_error: self.stale_if_error,
             wait: self.timeout,
             cap: self.cap,
+            fleet_cap: self.fleet_cap,
             slack,
         }
     }

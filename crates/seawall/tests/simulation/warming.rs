@@ -68,11 +68,10 @@ async fn keep_warm_backs_off_while_the_origin_fails_and_resumes_when_it_is_well(
         }
         world.ail(Ailment::Fails, ms(240_000));
         sleep(ms(120_000)).await;
-        let commands = || world.network.state().nodes[0].commands;
+        let commands = || world.network.state().nodes[0].entry_commands;
         let before = commands();
         sleep(ms(100_000)).await;
-        // Heartbeats take 200.
-        assert!(commands() - before < 200 + 50 * keys, "{}", commands() - before);
+        assert!(commands() - before < 50 * keys, "{}", commands() - before);
 
         sleep(ms(100_000)).await;
         for key in (0..keys).cycle().take(20) {

@@ -1,12 +1,16 @@
 //! A table, a store, and processes that read and write through real engines, all on record.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use seawall::{Answer, BoxError, Cache, Consistency, Error, Origin, Seawall, Source};
+use futures_util::{FutureExt, StreamExt, stream};
+use seawall::{
+    Answer, BoxError, Cache, Consistency, Error, Lease, Leased, Origin, Seawall, Source,
+};
 use seawall_testkit::history::{History, Invalidation, Load, Moment, Read, Seen};
-use tokio::time::{Instant, sleep};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::ms;
 use crate::network::Network;
@@ -119,7 +123,13 @@ impl World {
             .keep_warm(scenario.keep_warm)
             .local(scenario.local)
             .spread(scenario.spread)
-            .origin(&Origin::builder("table").max_concurrency(scenario.cap).build().unwrap())
+            .origin(
+                &Origin::builder("table")
+                    .max_concurrency(scenario.cap)
+                    .fleet_concurrency(scenario.fleet_cap)
+                    .build()
+                    .unwrap(),
+            )
             .tags(|key| vec![format!("parity:{}", key % 2)])
             .loader(move |key| {
                 let rows = one.clone().select(id, vec![key]);
@@ -145,10 +155,27 @@ impl Process {
     /// Gives the version read.
     pub async fn read(&self, key: usize) -> Result<Option<usize>, Error> {
         let began = self.world.history().now();
-        let answer = self.cache.read(&key).await;
+        let is_last_resort = |answer: &Answer<Row>| answer.stale && answer.source == Source::Local;
+        let answer = if self.world.scenario.leased {
+            match self.cache.lease(&key, None).await {
+                Ok(Leased { value: None, lease: Some(lease), .. }) => {
+                    return self.load(key, lease).await.unwrap();
+                }
+                Ok(Leased { value, lease, .. }) => {
+                    drop(lease.map(|lease| self.load(key, lease)));
+                    // A lease's reply doesn't say where its value came from.
+                    Ok((value, true))
+                }
+                Err(error) => Err(error),
+            }
+        } else {
+            self.cache
+                .read(&key)
+                .await
+                .map(|answer| (answer.value.clone(), is_last_resort(&answer)))
+        };
         let seen = match &answer {
-            Ok(Answer { value: Some(row), source, stale, .. }) => {
-                let last_resort = *stale && *source == Source::Local;
+            &Ok((Some(ref row), last_resort)) => {
                 Seen::Value { version: row.0, loaded: Some(row.1), last_resort }
             }
             Ok(_) => Seen::Absent,
@@ -157,7 +184,22 @@ impl Process {
         let mut history = self.world.history();
         let during = began..history.now();
         history.reads.push(Read { process: self.id, key, during, seen });
-        Ok(answer?.value.map(|row| row.0))
+        Ok(answer?.0.map(|row| row.0))
+    }
+
+    /// Loads as an application does, which gives up just before its lease would time out.
+    fn load(&self, key: usize, lease: Lease) -> JoinHandle<Result<Option<usize>, Error>> {
+        let Self { id, cache, world, .. } = self.clone();
+        tokio::spawn(async move {
+            let select = AssertUnwindSafe(world.clone().select(id, vec![key])).catch_unwind();
+            let Ok(Ok(Ok(mut rows))) = timeout(world.scenario.timeout - ms(1), select).await else {
+                return cache.fail(&key, lease).await.and(Err(Error::TimedOut));
+            };
+            match rows.pop() {
+                Some((_, row)) => cache.fill(&key, lease, row, None).await.map(|_| Some(row.0)),
+                None => cache.fill_absent(&key, lease).await.map(|_| None),
+            }
+        })
     }
 
     /// Writes the row, then invalidates it.

@@ -34,6 +34,8 @@ impl Listener for Recorder {
         self.0.lock().unwrap().push(Heard::Flushed);
     }
 
+    fn connected(&self, _: usize, _: store::Connected) {}
+
     fn lost(&self, node: usize, _: &StoreError) {
         self.0.lock().unwrap().push(Heard::Lost(node));
     }

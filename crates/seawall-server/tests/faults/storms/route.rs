@@ -223,6 +223,7 @@ impl Route {
             stale_if_error: Duration::ZERO,
             wait: WAIT,
             cap: 8,
+            fleet_cap: usize::MAX >> 1,
             slack: ms(1000),
         };
         history.check(&promises).map_err(|broken| {

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Slot;
 use super::table::Table;
+use super::{Holds, Slot};
 
 pub(super) const MOST_USES: u8 = 3;
 
@@ -72,7 +72,7 @@ impl Queues {
         &mut self,
         hash: u64,
         weight: u32,
-        is_value: bool,
+        holds: Holds,
         old: Option<&Slot<T>>,
     ) -> Queue {
         for (queue, fifo) in [(Queue::Small, &mut self.small), (Queue::Main, &mut self.main)] {
@@ -81,7 +81,7 @@ impl Queues {
                 return queue;
             }
         }
-        if !is_value {
+        if holds == Holds::Absence {
             if old.is_none() {
                 self.absent.push_back((hash, weight));
                 self.absent_bytes += weight as usize;

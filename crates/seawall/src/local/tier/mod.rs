@@ -36,6 +36,13 @@ pub enum IfBusy {
     Miss,
 }
 
+/// Absence has a share of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    Value,
+    Absence,
+}
+
 pub struct Tier<T> {
     slots: Table<Slot<T>>,
     /// Held for the whole of each write.
@@ -75,29 +82,31 @@ impl<T: Clone> Tier<T> {
         inspect(item)
     }
 
-    /// `size` is the memory that `item` points to. One that isn't a value stands for absence.
+    /// `size` is the memory that `item` points to.
     /// Gives what it displaced, for the caller to drop when it holds no lock.
-    pub fn insert(&self, hash: u64, item: T, size: usize, is_value: bool) -> impl Sized + use<T> {
-        self.replace(hash, Some(item), OVERHEAD + size, is_value)
+    pub fn insert(&self, hash: u64, item: T, size: usize, holds: Holds) -> impl Sized + use<T> {
+        self.replace(hash, Some(item), OVERHEAD + size, holds)
+    }
+
+    pub fn was_read(&self, hash: u64) -> bool {
+        self.slots.read(hash).get(hash).is_some_and(|slot| slot.uses.load(Relaxed) > 0)
     }
 
     pub fn remove(&self, hash: u64) {
         if self.slots.read(hash).get(hash).is_some_and(|slot| slot.item.is_some()) {
-            self.replace(hash, None, OVERHEAD, false);
+            self.replace(hash, None, OVERHEAD, Holds::Absence);
         }
     }
 
-    fn replace(&self, hash: u64, item: Option<T>, weight: usize, is_value: bool) -> Vec<Slot<T>> {
+    fn replace(&self, hash: u64, item: Option<T>, weight: usize, holds: Holds) -> Vec<Slot<T>> {
         let mut queues = self.queues.lock();
-        let (item, weight, is_value) = match u32::try_from(weight) {
-            Ok(small) if weight <= queues.heaviest() => (item, small, is_value),
-            _ => (None, OVERHEAD as u32, false),
+        let (item, weight, holds) = match u32::try_from(weight) {
+            Ok(small) if weight <= queues.heaviest() => (item, small, holds),
+            _ => (None, OVERHEAD as u32, Holds::Absence),
         };
         let (queue, uses) = match self.slots.read(hash).get(hash) {
             None if item.is_none() => return Vec::new(),
-            old => {
-                (queues.place(hash, weight, is_value, old), old.map(|old| old.uses.load(Relaxed)))
-            }
+            old => (queues.place(hash, weight, holds, old), old.map(|old| old.uses.load(Relaxed))),
         };
         let (queue, uses) = (AtomicU8::new(queue as u8), AtomicU8::new(uses.unwrap_or(0)));
         let old = self.slots.replace(hash, Some(Slot { item, weight, uses, queue }));

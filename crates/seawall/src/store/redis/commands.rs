@@ -89,6 +89,13 @@ impl Target {
             let left = life.map_or(Duration::MAX, Duration::from_millis);
             Record { bytes, left, version }
         });
+        if record.is_none()
+            && connection.abilities.tracking
+            && let Some(overflow) = connection.misses.add(key)
+        {
+            let session = self.session.clone();
+            tokio::spawn(async move { session.connection.untrack(overflow).await });
+        }
         // No push comes for an absent key that is created where its slot is moving to.
         let watch = watch.filter(|_| record.is_some() || self.path == Path::Whole);
         Ok(Read { record, watch })
@@ -148,6 +155,9 @@ impl Target {
         }
         match reply {
             _ if reply == Reply::Integer(1) || reply.is_ok() => {
+                if expected.is_none() && ttl.is_some() {
+                    self.session.connection.misses.remove(key);
+                }
                 Ok(Some(Written { version: Version::of(bytes, None), watch }))
             }
             Reply::Nil | Reply::Integer(0) => Ok(None),

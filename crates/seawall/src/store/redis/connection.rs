@@ -1,17 +1,20 @@
 //! A connection in use: batches of commands, with their plain reads merged.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::TryFutureExt;
+use futures_util::future::try_join_all;
 use smallvec::SmallVec;
 
 use super::handshake::{Abilities, Handshake};
+use super::misses::{Keys, Misses, UNTRACK};
 use super::replies::Replies;
 use super::resp::{Reply, command, write_array_header, write_bulk_string};
-use crate::store::StoreError;
 use crate::store::link::Pushes;
 use crate::store::net::{Address, Pipeline, Wire};
+use crate::store::{Identity, StoreError};
 
 /// The reply to commands that are already queued.
 pub trait Asked<T>: Future<Output = Result<T, StoreError>> {}
@@ -21,6 +24,9 @@ impl<T, F: Future<Output = Result<T, StoreError>>> Asked<T> for F {}
 pub struct Connection {
     pub address: Address,
     pub abilities: Abilities,
+    pub identity: Identity,
+    pub uptime: Duration,
+    pub misses: Misses,
     pipeline: Pipeline<Batches>,
 }
 
@@ -30,7 +36,9 @@ impl Connection {
         let (written, sent, keys, arrived) = Default::default();
         let (address, wire) =
             (socket.address.clone(), Batches { replies, written, sent, keys, arrived });
-        Self { address, abilities, pipeline: Pipeline::start(wire, socket, pushes) }
+        let (identity, uptime, misses) = Default::default();
+        let pipeline = Pipeline::start(wire, socket, pushes);
+        Self { address, abilities, identity, uptime, misses, pipeline }
     }
 
     pub fn ask<'a>(&'a self, words: &[&[u8]]) -> impl Asked<Reply> + use<'a> {
@@ -40,6 +48,12 @@ impl Connection {
     /// Sends two commands with nothing between them.
     pub fn ask_both<'a>(&'a self, both: [&[&[u8]]; 2]) -> impl Asked<[Reply; 2]> + use<'a> {
         self.pipeline.call((Shape::Two, both.map(command).concat().into()))
+    }
+
+    /// Has Redis forget that these keys were read, unless they exist by now.
+    pub async fn untrack(&self, keys: Keys) -> Result<(), StoreError> {
+        let ask = |key: Box<str>| self.ask(&[b"EVAL", UNTRACK.as_bytes(), b"1", key.as_bytes()]);
+        try_join_all(keys.into_iter().map(ask)).await.map(drop)
     }
 
     /// The key's `PTTL`, and then its part of an `MGET` that the batch's reads share.

@@ -1,9 +1,16 @@
 //! The Redis store: one server, a proxy, a primary that sentinels watch, or a cluster.
+//!
+//! The client is our own, because local copies rest on two things that the general clients don't give:
+//!
+//! - Pushes stay in order with replies. A reply then proves that every earlier push has been heard.
+//! - Tracking is set up again on each new connection, and the engine is told of the gap.
 
 mod cluster;
 mod commands;
 mod connection;
 mod handshake;
+mod identity;
+mod misses;
 mod node;
 mod replies;
 pub mod resp;

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::connection::Connection;
 use super::handshake::{HELLO, Handshake};
+use super::identity::identify;
 use super::resp::Reply;
 use super::sentinel::Sentinels;
 use super::settings::{Login, Mode};
-use crate::store::StoreError;
 use crate::store::link::{Dial, Pushes};
 use crate::store::net::Address;
+use crate::store::{Identity, StoreError};
 
 /// What all the nodes of one store have in common.
 pub struct Shared {
@@ -47,14 +49,18 @@ impl Dial for Node {
     async fn dial(&self, pushes: Pushes) -> Result<Connection, StoreError> {
         let address = self.locator.primary().await?;
         let handshake = Handshake::perform(&address, &self.shared.login, Some(&pushes)).await?;
-        let connection = Connection::start(handshake, pushes);
-        self.heartbeat(&connection).await?;
+        let mut connection = Connection::start(handshake, pushes);
+        let (identified, ()) =
+            tokio::try_join!(identify(&connection), self.heartbeat(&connection))?;
+        (connection.identity, connection.uptime) = identified;
         self.shared.tracking.store(connection.abilities.tracking, Ordering::Relaxed);
         Ok(connection)
     }
 
     async fn heartbeat(&self, connection: &Connection) -> Result<(), StoreError> {
-        let (primary, ()) = tokio::try_join!(self.locator.primary(), self.check_role(connection))?;
+        let untrack = connection.untrack(connection.misses.take_older());
+        let (primary, (), ()) =
+            tokio::try_join!(self.locator.primary(), self.check_role(connection), untrack)?;
         if primary != connection.address {
             return Err(succeeded(&connection.address, &primary));
         }
@@ -63,6 +69,10 @@ impl Dial for Node {
 
     fn can_push(connection: &Connection) -> bool {
         connection.abilities.tracking
+    }
+
+    fn identity(connection: &Connection) -> (Identity, Duration) {
+        (connection.identity, connection.uptime)
     }
 
     fn address(&self) -> Option<String> {

@@ -1,0 +1,79 @@
+//! What a caller brings to the engine, and what it takes away.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::active_load::ActiveLoad;
+use super::lease::{Lease, Loaded};
+use crate::BoxError;
+use crate::clock::Time;
+use crate::local::Value;
+use crate::origin::Priority;
+
+pub(crate) struct Request {
+    pub priority: Priority,
+    pub wait: Duration,
+    /// The load that makes this read, if one does.
+    pub parent: Option<Arc<ActiveLoad>>,
+}
+
+pub(crate) type Loading = BoxFuture<'static, Result<Loaded, BoxError>>;
+
+/// What a caller offers to do, should the key need loading.
+pub(crate) enum Job {
+    Load(Box<dyn FnOnce() -> Loading + Send>),
+    /// The typed key, for the cache's batch loader.
+    Batch(Box<dyn Any + Send>),
+    /// The caller loads for itself, if it is given the lease.
+    Lease,
+    /// Nothing: the caller wants only what is cached.
+    Peek,
+}
+
+/// Where a read's answer came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// This process's local tier.
+    Local,
+    /// The store, perhaps after another process's load.
+    Store,
+    /// A load in this process.
+    Origin,
+    /// The filter, which knows that the key doesn't exist.
+    Filter,
+    /// The cache's default, for want of any other answer.
+    Default,
+}
+
+pub(crate) struct Reply {
+    /// `None` is absence, or that the lease comes with no old value.
+    pub value: Option<Value>,
+    /// The memory that the value holds.
+    pub size: usize,
+    pub source: Source,
+    pub stale: bool,
+    /// When the entry was, or will be, due for a refresh.
+    pub refresh_at: Time,
+    /// When the store must be asked again, even if nothing has changed.
+    pub until: Time,
+    /// Until when it may stand in for a load that fails.
+    pub fallback_until: Time,
+    pub lease: Option<Lease>,
+}
+
+impl Reply {
+    pub fn without_value(source: Source) -> Self {
+        let (refresh_at, until, fallback_until) = Default::default();
+        let (value, size, stale, lease) = Default::default();
+        Self { value, size, source, stale, refresh_at, until, fallback_until, lease }
+    }
+
+    /// The same for another caller, who can't have the lease too.
+    pub fn share(&self) -> Self {
+        Self { value: self.value.clone(), lease: None, ..*self }
+    }
+}
