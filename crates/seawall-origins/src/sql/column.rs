@@ -1,6 +1,5 @@
-//! How a database compares a column with a key.
+//! A column's type, as far as keys care, and which placeholders and filters it can have.
 
-use super::statement::Parameter;
 use crate::suggest::suggest;
 use crate::template::{Kind, Placeholder};
 
@@ -8,11 +7,14 @@ use crate::template::{Kind, Placeholder};
 pub struct Column {
     pub name: String,
     pub class: Class,
+    /// True for times and hardware addresses, which only a `rest` placeholder can take.
+    pub always_has_colons: bool,
     /// The driver's way to give a key this column's type: a type for PostgreSQL, an expression for
     /// MySQL.
     pub(super) cast: String,
 }
 
+/// The types that keys are matched with in one way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     /// Holds at most 64 bits.
@@ -25,11 +27,22 @@ pub enum Class {
     },
     Uuid,
     Text(Collation),
-    /// In SQLite, a column without a type: it holds numbers and text as they came.
+    /// In SQLite, a column that keeps numbers, text and bytes as they came.
     Untyped(Collation),
     Bytes,
-    /// Dates, floats and the like, which have many spellings of one value.
+    /// MySQL's `FLOAT`. This and the next three are types that MySQL would make a value of from
+    /// any text, so Seawall tests the key first.
+    Float,
+    /// MySQL's `DOUBLE`.
+    Double,
+    /// MySQL's `DATE`, `DATETIME` and `TIMESTAMP`.
+    Date,
+    /// MySQL's `TIME`.
+    Time,
+    /// Any other type that the database reads from the text in a row's JSON.
     Other,
+    /// Arrays, records, documents and shapes, whose JSON is not a key that finds them.
+    Compound,
 }
 
 /// Which texts the database takes to be equal.
@@ -39,11 +52,9 @@ pub enum Collation {
     Exact,
     /// Those that differ in the case of A to Z.
     AsciiCaseless,
-    /// Those that differ in case, and perhaps in accents or trailing spaces.
+    /// MySQL's `_ci`: those that differ in the case of most letters, and perhaps in other ways.
     Caseless,
-    /// As `AsciiCaseless`, and perhaps more, but by other rules than those of `lower`.
-    PartlyCaseless,
-    /// As `Caseless`, but `I` is not the capital of `i`.
+    /// Those that differ in case, but `I` is not the capital of `i`.
     Turkish,
     /// Those that differ in trailing spaces, or in some other way.
     Loose,
@@ -64,76 +75,44 @@ impl Column {
         })
     }
 
-    /// `value` as a parameter to compare with this column. `None` if no row has it.
-    ///
-    /// A number or UUID matches only in its one spelling, or else `042` would be an entry that no
-    /// invalidation finds.
-    pub(super) fn parameter(&self, value: &str) -> Option<Parameter> {
-        let is =
-            |kind: Kind, text: &str| kind.canonical(text).is_some_and(|spelling| spelling == text);
-        let possible = match self.class {
-            Class::Integer { unsigned: true } => {
-                is(Kind::Int, value) && value.parse::<u64>().is_ok()
-            }
-            Class::Integer { unsigned: false } => {
-                is(Kind::Int, value) && value.parse::<i64>().is_ok()
-            }
-            Class::Decimal { digits } => {
-                let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
-                is(Kind::Decimal, value)
-                    && digits.is_none_or(|(before, after)| {
-                        whole.trim_start_matches(['-', '0']).len() <= before
-                            && fraction.len() <= after
-                    })
-            }
-            Class::Uuid => is(Kind::Uuid, value),
-            Class::Text(_) | Class::Untyped(_) | Class::Bytes | Class::Other => {
-                !value.contains('\0')
-            }
-        };
-        let as_number = match self.class {
-            Class::Integer { .. } => true,
-            Class::Untyped(_) => is(Kind::Int, value),
-            _ => false,
-        };
-        possible.then(|| Parameter::new(value, as_number))
+    /// Whether a value is found only by the text that it has in a row's JSON.
+    pub(super) fn is_exact(&self) -> bool {
+        matches!(self.class, Class::Integer { .. } | Class::Uuid | Class::Text(Collation::Exact))
     }
 
-    /// Refuses a placeholder that could never match this column.
+    /// Refuses a placeholder that can't spell this column's values.
     pub(super) fn check_key(&self, placeholder: &Placeholder) -> Result<(), String> {
         let name = &placeholder.name;
-        match (self.class, placeholder.kind) {
-            (Class::Integer { .. }, Kind::Uuid) => {
-                Err(format!("the column `{name}` holds numbers; write `{{{name}:int}}`"))
+        let write = |kind: Kind| format!("write `{}`", kind.placeholder(name));
+        let (problem, remedy) = match (self.class, placeholder.kind) {
+            (Class::Compound, _) => (
+                "holds arrays, records, documents or shapes, which no key spells",
+                "use a `query`".to_owned(),
+            ),
+            (_, kind) if self.always_has_colons && kind != Kind::Rest => {
+                ("has `:` in its values", write(Kind::Rest))
             }
-            (Class::Decimal { .. }, Kind::Uuid) => {
-                Err(format!("the column `{name}` holds numbers; write `{{{name}:decimal}}`"))
+            (Class::Integer { .. }, Kind::Uuid) => ("holds numbers", write(Kind::Int)),
+            (Class::Decimal { .. }, Kind::Uuid) => ("holds numbers", write(Kind::Decimal)),
+            (Class::Uuid, Kind::Int | Kind::Decimal) => ("holds UUIDs", write(Kind::Uuid)),
+            (Class::Text(Collation::Turkish), Kind::Lower | Kind::AsciiLower) => {
+                ("tells `I` from `i`, so lower case would miss rows", write(Kind::Text))
             }
-            (Class::Uuid, Kind::Int | Kind::Decimal) => {
-                Err(format!("the column `{name}` holds UUIDs; write `{{{name}:uuid}}`"))
-            }
-            (Class::Untyped(_), Kind::Decimal) => Err(format!(
-                "the column `{name}` has no type; use a `query` that casts `{{{name}}}`"
-            )),
-            (Class::Text(Collation::Turkish), Kind::Lower | Kind::AsciiLower) => Err(format!(
-                "the column `{name}` tells `I` from `i`, so lower case would miss rows; \
-                 write `{{{name}}}`"
-            )),
-            (Class::Bytes, _) => Err(format!(
-                "the column `{name}` holds bytes, and a key is text; \
-                 use a `query` that converts `{{{name}}}`"
-            )),
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(format!("the column `{name}` {problem}; {remedy}"))
     }
 
-    /// Refuses a filter unless every key that finds a row is the key that the row is listed under.
+    /// Refuses a filter unless every key that finds a row is one that the row is listed under.
     pub(super) fn check_filter(&self, placeholder: &Placeholder) -> Result<(), String> {
-        let name = &placeholder.name;
+        let write = |kind: Kind| format!("write `{}`", kind.placeholder(&placeholder.name));
         let (difference, remedy) = match (self.class, placeholder.kind) {
             (Class::Integer { .. } | Class::Decimal { .. }, Kind::Int | Kind::Decimal)
             | (Class::Uuid, Kind::Uuid)
-            | (Class::Text(Collation::Exact) | Class::Untyped(Collation::Exact), _) => {
+            | (
+                Class::Bytes | Class::Text(Collation::Exact) | Class::Untyped(Collation::Exact),
+                _,
+            ) => {
                 return Ok(());
             }
             (
@@ -143,20 +122,16 @@ impl Column {
                 Kind::Int | Kind::Decimal | Kind::Uuid | Kind::Lower | Kind::AsciiLower => {
                     return Ok(());
                 }
-                Kind::Text | Kind::Rest => {
-                    ("ignores case", format!("write `{{{name}:ascii_lower}}`"))
-                }
+                Kind::Text | Kind::Rest => ("ignores case", write(Kind::AsciiLower)),
             },
-            (Class::Integer { .. }, _) => ("holds numbers", format!("write `{{{name}:int}}`")),
-            (Class::Decimal { .. }, _) => ("holds numbers", format!("write `{{{name}:decimal}}`")),
-            (Class::Uuid, _) => ("holds UUIDs", format!("write `{{{name}:uuid}}`")),
+            (Class::Integer { .. }, _) => ("holds numbers", write(Kind::Int)),
+            (Class::Decimal { .. }, _) => ("holds numbers", write(Kind::Decimal)),
+            (Class::Uuid, _) => ("holds UUIDs", write(Kind::Uuid)),
             (Class::Text(_) | Class::Untyped(_), _) => (
                 "ignores case, accents or trailing spaces",
                 "give it a binary collation without padding".into(),
             ),
-            (Class::Bytes | Class::Other, _) => {
-                ("has several spellings of a value", "use a column of numbers or text".into())
-            }
+            _ => ("has several spellings of a value", "use a column of numbers or text".into()),
         };
         Err(format!(
             "the column `{}` {difference}, so the filter could reject a key that the database \

@@ -45,7 +45,11 @@ impl Database {
     }
 
     pub async fn columns(self: &Arc<Self>, table: &str) -> Result<Vec<Column>, Failure> {
-        self.describe(&format!("SELECT * FROM {}", self.dialect().quote_table(table))).await
+        let table = self.dialect().quote_table(table);
+        match self.dialect() {
+            Dialect::Sqlite => sqlite::describe_table(self, &table).await,
+            _ => self.describe(&format!("SELECT * FROM {table}")).await,
+        }
     }
 
     /// The user's tables and views, by name.

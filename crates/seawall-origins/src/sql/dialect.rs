@@ -40,7 +40,15 @@ impl Dialect {
         if self == Self::Postgres { format!("${number}") } else { "?".into() }
     }
 
-    /// `expression`, in a form that the driver gives as a key would spell it.
+    /// `expression`, in a form that the driver gives as a row's JSON spells it.
+    pub(super) fn as_in_json(self, expression: &str) -> String {
+        match self {
+            Self::Postgres => format!("to_json({expression}) #>> '{{}}'"),
+            Self::Sqlite | Self::MySql => expression.to_owned(),
+        }
+    }
+
+    /// `expression`, in a form that the driver gives as the database's own text for it.
     pub(super) fn text(self, expression: &str) -> String {
         match self {
             Self::Sqlite => expression.to_owned(),

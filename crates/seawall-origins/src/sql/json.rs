@@ -36,21 +36,22 @@ impl<'a> Cell<'a> {
         Self::Text(format!("\\x{}", hex::encode(bytes)).into())
     }
 
-    /// Text, which is embedded if its column `holds_json` and it is that. Text that isn't UTF-8
-    /// counts as bytes.
-    pub(super) fn text(bytes: &'a [u8], holds_json: bool) -> Self {
-        match str::from_utf8(bytes) {
-            Ok(text)
-                if holds_json && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() =>
-            {
-                Self::Json(text.into())
+    /// Text that isn't UTF-8 counts as bytes.
+    pub(super) fn text(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::bytes(bytes), |text| Self::Text(text.into()))
+    }
+
+    /// For a column that holds JSON: text is embedded as it is, if it is valid.
+    pub(super) fn embedded(self) -> Self {
+        match self {
+            Self::Text(text) if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok() => {
+                Self::Json(text)
             }
-            Ok(text) => Self::Text(text.into()),
-            Err(_) => Self::bytes(bytes),
+            other => other,
         }
     }
 
-    fn into_text(self) -> Option<String> {
+    pub(super) fn into_text(self) -> Option<String> {
         match self {
             Self::Null => None,
             Self::Json(text) | Self::Text(text) => Some(text.into_owned()),
@@ -78,10 +79,15 @@ impl Shaper {
 
     pub(super) fn row<'a>(&self, mut cells: impl Iterator<Item = Cell<'a>>) -> Row {
         match self.shape {
-            Shape::Text | Shape::Columns => cells.map(Cell::into_text).collect(),
+            Shape::Text | Shape::Columns | Shape::Parameters => {
+                cells.map(Cell::into_text).collect()
+            }
             Shape::Object => vec![Some(object(&self.names, cells))],
-            Shape::NumberedObject => {
-                vec![cells.next().and_then(Cell::into_text), Some(object(&self.names[1..], cells))]
+            Shape::TextThenObject { text_cells } => {
+                let mut row = Row::with_capacity(text_cells + 1);
+                row.extend(cells.by_ref().take(text_cells).map(Cell::into_text));
+                row.push(Some(object(&self.names[text_cells..], cells)));
+                row
             }
         }
     }
@@ -100,8 +106,17 @@ fn object<'a>(names: &[String], cells: impl Iterator<Item = Cell<'a>>) -> String
     object + "}"
 }
 
+/// How many rows make up a route's value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowsPerKey {
+    /// The value is the row. A second one is an error.
+    One,
+    /// The value is an array.
+    Many,
+}
+
 /// The rows of one key, as they arrive.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Value {
     objects: String,
     count: usize,
@@ -119,10 +134,12 @@ impl Value {
     }
 
     /// No row is absence, with `many` too.
-    pub(super) fn finish(self, many: bool) -> Result<Option<Vec<u8>>, Failure> {
+    pub(super) fn finish(self, rows_per_key: RowsPerKey) -> Result<Option<Vec<u8>>, Failure> {
         match self.count {
             0 => Ok(None),
-            _ if many => Ok(Some(format!("[{}]", self.objects).into_bytes())),
+            _ if rows_per_key == RowsPerKey::Many => {
+                Ok(Some(format!("[{}]", self.objects).into_bytes()))
+            }
             1 => Ok(Some(self.objects.into_bytes())),
             count => Err(Failure::Data(format!(
                 "a key has {count} rows; make the key unique, or set `many = true`"

@@ -1,17 +1,17 @@
 //! Lists a route's keys, for its filter or its warm-up.
 
-use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::dialect::{list, nested};
+use super::json::RowsPerKey;
 use super::spool::spool;
-use super::statement::{Row, Shape, Statement};
-use super::{Column, Database, Table};
+use super::statement::{Shape, Statement};
+use super::{Column, Database, Dialect, Table, spelling};
 use crate::Failure;
-use crate::template::{Kind, Template};
+use crate::template::Template;
 
 #[derive(Clone)]
 pub struct KeyList {
@@ -19,23 +19,28 @@ pub struct KeyList {
     key: Template,
     /// Without it, the keys are those of `table`.
     query: Option<String>,
+    /// The route's table, if it has one.
     table: Option<Arc<Table>>,
-    is_filter: bool,
+    purpose: ListPurpose,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ListPurpose {
+    /// The list must hold every key for which the database finds a row.
+    Filter,
+    /// The list holds one key for each row.
+    WarmUp,
 }
 
 impl KeyList {
-    /// A list that must hold every key for which the database finds a row.
-    pub fn for_filter(
+    pub fn new(
         database: Arc<Database>,
         key: &Template,
         query: Option<&str>,
         table: Option<Arc<Table>>,
+        purpose: ListPurpose,
     ) -> Self {
-        Self { database, key: key.clone(), query: query.map(str::to_owned), table, is_filter: true }
-    }
-
-    pub fn for_warm_up(database: Arc<Database>, key: &Template, query: &str) -> Self {
-        Self { is_filter: false, ..Self::for_filter(database, key, Some(query), None) }
+        Self { database, key: key.clone(), query: query.map(str::to_owned), table, purpose }
     }
 
     pub async fn check(&self) -> Result<(), Failure> {
@@ -46,54 +51,61 @@ impl KeyList {
     pub fn keys(&self) -> BoxStream<'static, Result<String, Failure>> {
         let list = self.clone();
         let scan = async move {
-            let statement = list.statement().await?;
+            let (statement, columns) = list.statement().await?;
             let rows = list.database.rows(statement);
-            // A warm-up reads no faster than it loads.
-            let rows = if list.is_filter { rows } else { spool(rows).await? };
-            Ok::<_, Failure>(rows.try_filter_map(move |row| ready(Ok(list.key_of(&row)))))
+            let (rows, keys_per_row) = match list.purpose {
+                ListPurpose::Filter => (rows, usize::MAX),
+                // A warm-up reads no faster than it loads.
+                ListPurpose::WarmUp => (spool(rows).await?, 1),
+            };
+            let keys = rows.map_ok(move |row| {
+                let keys = spelling::keys(&list.key, &columns, &row);
+                stream::iter(keys).take(keys_per_row).map(Ok)
+            });
+            Ok::<_, Failure>(keys.try_flatten())
         };
         stream::once(scan).try_flatten().boxed()
     }
 
-    /// `None` for a row that no key finds, such as one with a NULL.
-    fn key_of(&self, row: &Row) -> Option<String> {
-        let values = self.key.placeholders().zip(row).map_while(|(placeholder, cell)| {
-            let value = cell.as_deref()?;
-            match placeholder.kind {
-                // A column of decimals lists 42 as 42.00.
-                Kind::Int if value.contains('.') => Kind::Decimal.canonical(value),
-                _ => Some(value.into()),
+    /// The scan, and the columns that it gives.
+    async fn statement(&self) -> Result<(Statement, Vec<Column>), Failure> {
+        let plan = match &self.table {
+            Some(table) => Some(table.plan().await.map_err(|(_, failure)| failure)?),
+            None => None,
+        };
+        let select = match (&self.query, self.table.as_ref().zip(plan.as_ref())) {
+            (None, Some((table, plan))) => {
+                let distinct =
+                    if table.rows_per_key == RowsPerKey::Many { "DISTINCT " } else { "" };
+                format!("SELECT {distinct}{} FROM {} t", list(plan.key_columns(), ", "), plan.table)
             }
-        });
-        let values: Vec<_> = values.collect();
-        self.key.key(values.iter().map(AsRef::as_ref))
-    }
-
-    async fn statement(&self) -> Result<Statement, Failure> {
-        let select = match (&self.query, &self.table) {
-            (None, Some(table)) => table.all_keys().await?,
             (query, _) => query.clone().unwrap_or_default(),
         };
         let columns = self.database.describe(&select).await;
         let columns = columns
             .map_err(|failure| failure.with_remedy("correct the SQL, which must be one SELECT"))?;
         let listed = self.assign(&columns)?;
-        if self.is_filter {
-            let compared = match &self.table {
-                Some(table) => table.key_columns().await?,
-                None => &listed,
-            };
-            let mut pairs = compared.iter().zip(self.key.placeholders());
-            pairs
-                .try_for_each(|(column, placeholder)| column.check_filter(placeholder))
-                .map_err(Failure::Mistake)?;
+        if self.purpose == ListPurpose::Filter {
+            let compared = plan.as_ref().map_or(&listed, |plan| &plan.keys);
+            for (column, placeholder) in compared.iter().zip(self.key.placeholders()) {
+                column.check_filter(placeholder).map_err(Failure::Mistake)?;
+            }
         }
         let dialect = self.database.dialect();
-        let cells =
-            listed.iter().map(|column| dialect.text(&format!("q.{}", dialect.quote(&column.name))));
+        let cells = listed.iter().map(|column| {
+            let cell = format!("q.{}", dialect.quote(&column.name));
+            match (dialect, column.is_exact(), &plan) {
+                // This spells it as JSON does, and costs the database less.
+                (Dialect::Postgres, true, _) => dialect.text(&cell),
+                // A route without a table has no own keys, so its keys are the database's text.
+                (_, false, None) => dialect.text(&cell),
+                _ => dialect.as_in_json(&cell),
+            }
+        });
         // A key without placeholders is listed by any row.
         let cells = if listed.is_empty() { "'any'".to_owned() } else { list(cells, ", ") };
-        Ok(Statement::new(format!("SELECT {cells} FROM {} q", nested(&select)), Shape::Text))
+        let sql = format!("SELECT {cells} FROM {} q", nested(&select));
+        Ok((Statement::new(sql, Shape::Text), listed))
     }
 
     /// The column of each placeholder: by name, or else by position.

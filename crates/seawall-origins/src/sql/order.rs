@@ -2,7 +2,7 @@
 
 use super::dialect::list;
 use super::plan::qualified;
-use super::scan::{comment_length, in_word, quoted_length};
+use super::token::tokens;
 use super::{Column, Dialect};
 
 /// What lies between two commas that are outside brackets, quotes and comments.
@@ -13,25 +13,18 @@ struct Term<'a> {
 }
 
 fn terms(order: &str, dialect: Dialect) -> Vec<Term<'_>> {
-    let (mut terms, mut tokens) = (Vec::new(), Vec::new());
-    let (mut start, mut at, mut depth) = (0, 0, 0);
-    while let Some(first) = order[at..].chars().next() {
-        let (before, rest) = order.split_at(at);
-        let word = rest.find(|character| !in_word(character)).unwrap_or(rest.len());
-        let comment = comment_length(rest, dialect);
-        let length = comment
-            .or_else(|| quoted_length(rest, before, dialect))
-            .unwrap_or(word.max(first.len_utf8()));
-        if depth == 0 && first == ',' {
-            terms.push(Term { text: &order[start..at], tokens: std::mem::take(&mut tokens) });
-            start = at + length;
-        } else if depth == 0 && comment.is_none() && !first.is_whitespace() {
-            tokens.push(&rest[..length]);
+    let (mut terms, mut outer_tokens) = (Vec::new(), Vec::new());
+    let (mut start, mut depth) = (0, 0);
+    for (at, token) in tokens(order, dialect) {
+        if depth == 0 && token == "," {
+            terms.push(Term { text: &order[start..at], tokens: std::mem::take(&mut outer_tokens) });
+            start = at + 1;
+        } else if depth == 0 {
+            outer_tokens.push(token);
         }
-        depth += i32::from(matches!(first, '(' | '[')) - i32::from(matches!(first, ')' | ']'));
-        at += length;
+        depth += i32::from(matches!(token, "(" | "[")) - i32::from(matches!(token, ")" | "]"));
     }
-    terms.push(Term { text: &order[start..], tokens });
+    terms.push(Term { text: &order[start..], tokens: outer_tokens });
     terms
 }
 

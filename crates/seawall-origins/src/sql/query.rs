@@ -3,84 +3,192 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tokio::sync::OnceCell;
 
-use super::Database;
 use super::dialect::nested;
-use super::json::Value;
+use super::json::{RowsPerKey, Value};
+use super::memo::Memo;
+use super::operand::{self, Use};
 use super::statement::{Parameter, Shape, Statement, cell};
+use super::{Database, Dialect, mysql, postgres};
 use crate::Failure;
 use crate::template::{Kind, Pattern, Template};
 
+const CAST_REMEDY: &str = "cast the placeholder or its column to a type that holds every key";
+
 pub struct Query {
     database: Arc<Database>,
-    sql: String,
-    /// For each parameter, the position and type of its placeholder.
-    parameters: Vec<(usize, Kind)>,
-    many: bool,
-    checked: OnceCell<()>,
+    sql: Pattern,
+    references: Vec<Reference>,
+    rows_per_key: RowsPerKey,
+    /// For each of `references`.
+    counterparts: Memo<Vec<mysql::Counterpart>>,
 }
 
+/// One place where the query names a placeholder.
+struct Reference {
+    /// The placeholder's position in the key.
+    position: usize,
+    kind: Kind,
+    used_as: Use,
+}
+
+/// What is sent for one reference.
+#[derive(Clone)]
+struct Argument {
+    parameter: Parameter,
+    /// Empty, or a cast such as `::numeric`.
+    cast: &'static str,
+}
+
+const NULL: Argument = Argument { parameter: Parameter::Null, cast: "" };
+
 impl Query {
-    pub fn new(database: Arc<Database>, key: &Template, query: &Pattern, many: bool) -> Self {
+    pub fn new(
+        database: Arc<Database>,
+        key: &Template,
+        sql: &Pattern,
+        rows_per_key: RowsPerKey,
+    ) -> Self {
         let kinds: Vec<_> = key.placeholders().map(|placeholder| placeholder.kind).collect();
-        let mut parameters = Vec::new();
-        let sql = query.fill(|position| {
-            parameters.push((position, kinds[position]));
-            database.dialect().parameter(parameters.len())
-        });
-        Self { database, sql, parameters, many, checked: OnceCell::new() }
+        let references = sql.references().zip(operand::uses(sql, database.dialect()));
+        let references = references
+            .map(|(position, used_as)| Reference { position, kind: kinds[position], used_as })
+            .collect();
+        Self { database, sql: sql.clone(), references, rows_per_key, counterparts: Memo::new() }
     }
 
-    /// Has the database check the SQL as a subquery, which nothing but a SELECT can be.
+    /// Has the database check the SQL anew.
     pub async fn check(&self) -> Result<(), Failure> {
-        let check = || async {
-            let sql = format!("SELECT * FROM {} q LIMIT 0", nested(&self.sql));
-            let parameters = vec![Parameter::Null; self.parameters.len()];
-            self.database.all(Statement { sql, parameters, shape: Shape::Columns }).await.map(drop)
-        };
-        let outcome = self.checked.get_or_try_init(check).await.copied();
-        outcome.map_err(|failure| failure.with_remedy("correct the SQL, which must be one SELECT"))
+        self.counterparts.forget();
+        self.counterparts.get(|| self.examine()).await.map(drop)
     }
 
-    pub async fn load(&self, values: &[&str]) -> Result<Option<Vec<u8>>, Failure> {
-        if values.iter().any(|value| value.contains('\0')) {
+    /// The value for a key whose placeholders have these texts.
+    pub async fn load(&self, texts: &[&str]) -> Result<Option<Vec<u8>>, Failure> {
+        if texts.iter().any(|text| text.contains('\0')) {
             return Ok(None);
         }
-        self.check().await?;
-        let parameters = self
-            .parameters
-            .iter()
-            .map(|&(at, kind)| match kind {
-                Kind::Decimal => Parameter::Decimal(values[at].to_owned()),
-                _ => Parameter::new(values[at], kind == Kind::Int),
-            })
-            .collect();
-        let mut rows = self.database.rows(Statement {
-            sql: self.sql.clone(),
-            parameters,
-            shape: Shape::Object,
-        });
-        let mut value = Value::default();
-        loop {
-            match rows.try_next().await {
-                Ok(Some(mut row)) => value.push(cell(&mut row, 0))?,
-                Ok(None) => return value.finish(self.many),
-                Err(Failure::ImpossibleKey(_)) if self.is_plain_lookup(values) => return Ok(None),
-                Err(Failure::ImpossibleKey(cause)) => {
-                    return Err(Failure::Data(format!(
-                        "{cause}; cast the placeholder or its column to a type that holds every key"
-                    )));
+        let counterparts = self.counterparts.get(|| self.examine()).await?;
+        let arguments =
+            self.references.iter().zip(&*counterparts).map(|(reference, counterpart)| {
+                reference.argument(texts[reference.position], *counterpart)
+            });
+        let arguments: Vec<_> = arguments.collect::<Result<_, _>>()?;
+        let value = match self.run(&arguments).await {
+            Err(Failure::ImpossibleKey(cause)) => {
+                match self.run_without_misfits(&arguments).await {
+                    Err(failure) if !failure.is_passing() => {
+                        return Err(Failure::Data(format!("{cause}; {CAST_REMEDY}")));
+                    }
+                    outcome => outcome?,
                 }
-                Err(failure) => return Err(failure),
             }
-        }
+            outcome => outcome?,
+        };
+        value.finish(self.rows_per_key)
     }
 
-    /// Whether a value that its column can't hold means that there is no row. It may have rows
-    /// under another use of its placeholder, or as the bound of a range.
-    fn is_plain_lookup(&self, values: &[&str]) -> bool {
-        // Every placeholder is used at least once.
-        !self.many && self.parameters.len() == values.len()
+    /// Tries the SQL as a subquery, which nothing but a SELECT can be. Then finds out what MySQL
+    /// compares each placeholder with.
+    async fn examine(&self) -> Result<Vec<mysql::Counterpart>, Failure> {
+        let dialect = self.database.dialect();
+        let query = self.statement(&vec![NULL; self.references.len()]);
+        let sql = match dialect {
+            // As a table, it would need the application's own collations for its columns.
+            Dialect::Sqlite => format!("SELECT EXISTS {}", nested(&query.sql)),
+            _ => format!("SELECT * FROM {} q LIMIT 0", nested(&query.sql)),
+        };
+        let trial = Statement { sql, shape: Shape::Columns, ..query.clone() };
+        let remedy =
+            |failure: Failure| failure.with_remedy("correct the SQL, which must be one SELECT");
+        self.database.all(trial).await.map_err(remedy)?;
+        match dialect {
+            Dialect::MySql => return mysql::counterparts(&self.database, &self.sql).await,
+            Dialect::Postgres => postgres::check_row_security(&self.database, &query).await?,
+            Dialect::Sqlite => {}
+        }
+        Ok(vec![mysql::Counterpart::Unknown; self.references.len()])
+    }
+
+    /// Answers a key of which the database has refused some part, without saying which:
+    ///
+    /// 1. Each equality gets NULL, which matches as little as a value that the column can't hold.
+    /// 2. If a part is still refused, the other numbers get a type that holds them.
+    /// 3. The equalities get their values back one at a time, except those that are refused.
+    async fn run_without_misfits(&self, wanted: &[Argument]) -> Result<Value, Failure> {
+        let is_equality = |at: &usize| self.references[*at].used_as == Use::Equal;
+        let (equalities, others): (Vec<_>, Vec<_>) = (0..wanted.len()).partition(is_equality);
+        let mut arguments = wanted.to_vec();
+        equalities.iter().for_each(|at| arguments[*at] = NULL);
+        let mut value = match self.run(&arguments).await {
+            Err(Failure::ImpossibleKey(_)) if self.database.dialect() == Dialect::Postgres => {
+                others.iter().for_each(|at| arguments[*at].widen());
+                self.run(&arguments).await?
+            }
+            // The usual case: the only equality was at fault.
+            outcome if equalities.len() == 1 => return outcome,
+            outcome => outcome?,
+        };
+        for at in equalities {
+            arguments[at] = wanted[at].clone();
+            match self.run(&arguments).await {
+                Err(Failure::ImpossibleKey(_)) => arguments[at] = NULL,
+                outcome => value = outcome?,
+            }
+        }
+        Ok(value)
+    }
+
+    async fn run(&self, arguments: &[Argument]) -> Result<Value, Failure> {
+        let (mut rows, mut value) =
+            (self.database.rows(self.statement(arguments)), Value::default());
+        while let Some(mut row) = rows.try_next().await? {
+            value.push(cell(&mut row, 0))?;
+        }
+        Ok(value)
+    }
+
+    fn statement(&self, arguments: &[Argument]) -> Statement {
+        let mut parameters = Vec::new();
+        let sql = self.sql.fill(|_| {
+            let Argument { parameter, cast } = &arguments[parameters.len()];
+            parameters.push(parameter.clone());
+            self.database.dialect().parameter(parameters.len()) + cast
+        });
+        Statement { sql, parameters, shape: Shape::Object }
+    }
+}
+
+impl Reference {
+    /// MySQL compares a number with text as two floats, and takes `42abc` for 42 and `admin` for 0.
+    /// So it is sent text for a column of text, and nothing that isn't of its column's type.
+    fn argument(&self, text: &str, counterpart: mysql::Counterpart) -> Result<Argument, Failure> {
+        let is_matched = matches!(self.used_as, Use::Equal | Use::Unequal);
+        let parameter = match (self.kind, self.used_as) {
+            (_, Use::Equal) if !counterpart.takes(text) => Parameter::Null,
+            (_, Use::Unequal | Use::Bound) if !counterpart.takes(text) => {
+                return Err(Failure::Data(format!(
+                    "the key isn't of the type that the query compares it with; {CAST_REMEDY}"
+                )));
+            }
+            _ if is_matched && counterpart == mysql::Counterpart::Text => {
+                Parameter::Text(text.into())
+            }
+            (Kind::Int, _) => text.parse().map_or(Parameter::Decimal(text.into()), Parameter::Int),
+            (Kind::Decimal, _) => Parameter::Decimal(text.into()),
+            _ => Parameter::Text(text.into()),
+        };
+        Ok(Argument { parameter, cast: "" })
+    }
+}
+
+impl Argument {
+    /// Gives a number a PostgreSQL type that holds it. Only `bigint` can use an integer's index.
+    fn widen(&mut self) {
+        self.cast = match self.parameter {
+            Parameter::Int(number) if i64::try_from(number).is_ok() => "::bigint",
+            Parameter::Int(_) | Parameter::Decimal(_) => "::numeric",
+            _ => "",
+        };
     }
 }

@@ -25,23 +25,20 @@ pub(super) enum Parameter {
     Int(i128),
     /// Sent as text to a database that reads a number from that.
     Decimal(String),
+    Float(f64),
     Text(String),
+    Bytes(Vec<u8>),
 }
 
 impl Parameter {
-    pub(super) fn new(value: &str, as_number: bool) -> Self {
-        value
-            .parse()
-            .ok()
-            .filter(|_| as_number)
-            .map_or_else(|| Self::Text(value.to_owned()), Self::Int)
-    }
-
+    /// As PostgreSQL reads it.
     pub(super) fn text(&self) -> Option<String> {
         match self {
             Self::Null => None,
             Self::Int(number) => Some(number.to_string()),
+            Self::Float(number) => Some(number.to_string()),
             Self::Decimal(text) | Self::Text(text) => Some(text.clone()),
+            Self::Bytes(bytes) => Some(format!("\\x{}", hex::encode(bytes))),
         }
     }
 }
@@ -53,11 +50,13 @@ pub(super) enum Shape {
     Text,
     /// One cell: the row as a JSON object. This is the shape of SQL that a user wrote.
     Object,
-    /// Two cells: the first column as text, and the others as a JSON object.
-    NumberedObject,
+    /// So many columns as text, and then one cell with the others as a JSON object.
+    TextThenObject { text_cells: usize },
     /// The statement is checked but not run. SQLite and MySQL give the name and type of each
     /// column, and MySQL its scale.
     Columns,
+    /// As `Columns`, but of its parameters. Only MySQL has this.
+    Parameters,
 }
 
 pub(super) type Row = Vec<Option<String>>;

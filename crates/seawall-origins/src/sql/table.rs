@@ -1,25 +1,29 @@
 //! Loads keys from a table or view, many in one query.
 //!
 //! The keys go to the database as a numbered list that is joined with the table. So the database's
-//! own comparison decides which row belongs to which key, and each row comes back with its key's
-//! number.
+//! own comparison decides which row belongs to which key, and each row comes back with that number.
+//!
+//! A row's *own key* is the one that its JSON spells. Any other key that finds the row, as `jose`
+//! may find `José`, is an *alias*.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tokio::sync::OnceCell;
 
-use super::dialect::list;
-use super::json::Value;
-use super::plan::{Plan, qualified};
-use super::statement::{Parameter, Shape, Statement, cell};
-use super::{Column, Database, Dialect, mysql, order, postgres, sqlite};
+use super::json::{RowsPerKey, Value};
+use super::memo::Memo;
+use super::plan::{Blamed, Plan};
+use super::statement::{Parameter, cell};
+use super::{Database, sample, spelling};
 use crate::Failure;
-use crate::suggest::suggest;
 use crate::template::Template;
 
 /// Keeps a statement under every database's limit on parameters.
 const MAX_VALUES_IN_QUERY: usize = 8192;
+
+/// The most ways to write one key with capitals that the database is asked for.
+const MAX_VARIANTS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableSettings {
@@ -30,190 +34,174 @@ pub struct TableSettings {
 }
 
 pub struct Table {
-    database: Arc<Database>,
-    key: Template,
+    pub(super) database: Arc<Database>,
+    pub(super) key: Template,
+    pub(super) rows_per_key: RowsPerKey,
     settings: TableSettings,
-    many: bool,
-    /// Made on first contact, since the database may be down at start-up.
-    plan: OnceCell<Plan>,
+    plan: Memo<Plan>,
 }
 
-/// A mistake, with the key of the route that it is in.
-type Blamed = (&'static str, Failure);
+/// What a key found.
+pub struct Found {
+    pub json: Vec<u8>,
+    /// The own keys of its rows, sorted. Empty if no row has another than the key that found it.
+    pub own_keys: Vec<String>,
+}
+
+/// One key of a batch, and the rows that have come for it.
+struct Wanted<'a> {
+    key: &'a str,
+    value: Value,
+    own_keys: BTreeSet<String>,
+    /// The key has too many variants to ask for them all.
+    is_partly_asked: bool,
+}
+
+/// The values that a batch asks for, and for each the position of the key that it belongs to.
+#[derive(Default)]
+struct Lookups {
+    values: Vec<Vec<Parameter>>,
+    positions: Vec<usize>,
+}
 
 impl Table {
     pub fn new(
         database: Arc<Database>,
         key: &Template,
         settings: &TableSettings,
-        many: bool,
+        rows_per_key: RowsPerKey,
     ) -> Self {
-        Self { database, key: key.clone(), settings: settings.clone(), many, plan: OnceCell::new() }
+        let (key, settings) = (key.clone(), settings.clone());
+        Self { database, key, rows_per_key, settings, plan: Memo::new() }
     }
 
+    /// Reads the schema anew, and tries the query.
     pub async fn check(&self) -> Result<(), Blamed> {
+        self.plan.forget();
         self.plan().await.map(drop)
     }
 
-    /// The values of `keys`, in their order.
-    pub async fn load(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, Failure> {
+    /// Reads some of the table's rows through their own keys, and tells how many. Fails if one
+    /// isn't found.
+    pub async fn check_sample(&self) -> Result<usize, Blamed> {
+        sample::check(self).await
+    }
+
+    /// What each of `keys` finds, in their order.
+    pub async fn load(&self, keys: &[String]) -> Result<Vec<Option<Found>>, Failure> {
         let plan = self.plan().await.map_err(|(_, failure)| failure)?;
-        let (mut places, mut possible) = (Vec::new(), Vec::new());
-        for (place, key) in keys.iter().enumerate() {
-            let parts = plan.keys.iter().zip(self.key.values(key));
-            if let Some(key) = parts.map(|(column, value)| column.parameter(value)).collect() {
-                places.push(place);
-                possible.push(key);
-            }
+        let (mut wanted, mut lookups) = (Vec::new(), Lookups::default());
+        for key in keys {
+            wanted.push(self.prepare(&plan, key, &mut lookups.values));
+            lookups.positions.resize(lookups.values.len(), wanted.len() - 1);
         }
-        let mut values = vec![Value::default(); keys.len()];
         let most = (MAX_VALUES_IN_QUERY / plan.keys.len()).max(1);
-        for (places, possible) in places.chunks(most).zip(possible.chunks(most)) {
-            let found = |number: usize, object| {
-                places.get(number).map_or(Ok(()), |place| values[*place].push(object))
-            };
-            match self.fetch(plan, possible, found).await {
-                Err(Failure::ImpossibleKey(_)) if possible.len() == 1 => {}
+        for (values, positions) in lookups.values.chunks(most).zip(lookups.positions.chunks(most)) {
+            match self.fetch(&plan, values, positions, &mut wanted).await {
+                // The cache splits a batch that fails so, until the key at fault is alone.
+                Err(Failure::ImpossibleKey(_)) if keys.len() == 1 => {
+                    self.fetch_possible(&plan, values, &mut wanted).await?
+                }
                 outcome => outcome?,
             }
         }
-        values.into_iter().map(|value| value.finish(self.many)).collect()
+        wanted.into_iter().map(|wanted| wanted.finish(self.rows_per_key)).collect()
     }
 
-    /// The columns that the key's placeholders name.
-    pub(super) async fn key_columns(&self) -> Result<&[Column], Failure> {
-        Ok(&self.plan().await.map_err(|(_, failure)| failure)?.keys)
+    pub(super) async fn plan(&self) -> Result<Arc<Plan>, Blamed> {
+        self.plan.get(|| Plan::new(&self.database, &self.key, &self.settings)).await
     }
 
-    /// SQL that lists the values of every key.
-    pub(super) async fn all_keys(&self) -> Result<String, Failure> {
-        let plan = self.plan().await.map_err(|(_, failure)| failure)?;
-        let distinct = if self.many { "DISTINCT " } else { "" };
-        Ok(format!("SELECT {distinct}{} FROM {} t", list(plan.key_columns(), ", "), plan.table))
+    /// Adds to `lookups` each set of values that a row of `key` may have.
+    fn prepare<'a>(
+        &self,
+        plan: &Plan,
+        key: &'a str,
+        lookups: &mut Vec<Vec<Parameter>>,
+    ) -> Wanted<'a> {
+        let texts = self.key.values(key);
+        let counts = plan.capitals.iter().zip(&texts).map(|(capitals, text)| capitals.count(text));
+        let count = counts.fold(1, usize::saturating_mul);
+        let parts =
+            self.key.placeholders().zip(texts).enumerate().map(|(at, (placeholder, text))| {
+                let parameters = |text: &str| {
+                    spelling::parameters(plan.dialect, &plan.keys[at], placeholder.kind, text)
+                };
+                match count {
+                    2..=MAX_VARIANTS => plan.capitals[at]
+                        .variants(text)
+                        .iter()
+                        .flat_map(|it| parameters(it))
+                        .collect(),
+                    _ => parameters(text),
+                }
+            });
+        lookups.extend(spelling::combinations(parts));
+        let is_partly_asked = count > MAX_VARIANTS;
+        Wanted { key, value: Value::default(), own_keys: BTreeSet::new(), is_partly_asked }
     }
 
     async fn fetch(
         &self,
         plan: &Plan,
-        keys: &[Vec<Parameter>],
-        mut found: impl FnMut(usize, String) -> Result<(), Failure>,
+        lookups: &[Vec<Parameter>],
+        positions: &[usize],
+        wanted: &mut [Wanted<'_>],
     ) -> Result<(), Failure> {
-        let mut rows = self.database.rows(match plan.dialect {
-            Dialect::Sqlite => sqlite::batch(plan, keys),
-            Dialect::Postgres => postgres::batch(plan, keys),
-            Dialect::MySql => mysql::batch(plan, keys),
-        });
+        let mut rows = self.database.rows(plan.batch(lookups));
         while let Some(mut row) = rows.try_next().await? {
-            let number = cell(&mut row, 0)
-                .parse()
-                .map_err(|_| Failure::Mistake("a row came without its key's number".into()))?;
-            found(number, cell(&mut row, 1))?;
+            let object = row.pop().flatten().unwrap_or_default();
+            let position = cell(&mut row, 0).parse().ok().and_then(|at: usize| positions.get(at));
+            let position = position
+                .ok_or_else(|| Failure::Mistake("a row came without its key's number".into()))?;
+            let own_key =
+                plan.has_aliases().then(|| spelling::keys(&self.key, &plan.keys, &row[1..]));
+            wanted[*position].add(object, own_key.into_iter().flatten().next())?;
         }
         Ok(())
     }
 
-    async fn plan(&self) -> Result<&Plan, Blamed> {
-        self.plan.get_or_try_init(|| Box::pin(self.make_plan())).await
-    }
-
-    async fn make_plan(&self) -> Result<Plan, Blamed> {
-        let dialect = self.database.dialect();
-        let mistake = |option| {
-            move |problem| {
-                (option, Failure::Mistake(format!("in `{}`, {problem}", self.settings.name)))
-            }
-        };
-        if self.key.placeholders().next().is_none() {
-            return Err(mistake("key")(
-                "no column is named; add a placeholder, or use `query` to get all the rows"
-                    .to_owned(),
-            ));
+    /// Asks again for the lookups of one key, leaving out those that the column can't hold.
+    async fn fetch_possible(
+        &self,
+        plan: &Plan,
+        lookups: &[Vec<Parameter>],
+        wanted: &mut [Wanted<'_>],
+    ) -> Result<(), Failure> {
+        if lookups.len() == 1 {
+            return Ok(());
         }
-        let columns = self.columns().await.map_err(|failure| ("table", failure))?;
-        let keys = self.key.placeholders().map(|placeholder| {
-            let column = Column::find(&columns, &placeholder.name)?;
-            column.check_key(placeholder).map(|()| column.clone())
-        });
-        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(mistake("key"))?;
-
-        let (mut output, mut input) = ("t.*".to_owned(), "t.*".to_owned());
-        if let Some(names) = &self.settings.columns {
-            let mut chosen = Vec::new();
-            for name in names {
-                add_once(
-                    &mut chosen,
-                    qualified(
-                        dialect,
-                        &Column::find(&columns, name).map_err(mistake("columns"))?.name,
-                    ),
-                );
-            }
-            output = chosen.join(", ");
-            keys.iter().for_each(|column| add_once(&mut chosen, qualified(dialect, &column.name)));
-            input = chosen.join(", ");
-        }
-        let order = self
-            .settings
-            .order_by
-            .as_ref()
-            .map(|terms| order::clause(terms, &columns, dialect))
-            .unwrap_or_default();
-        let table = dialect.quote_table(&self.settings.name);
-        let is_view = match dialect {
-            Dialect::Postgres if keys.len() > 1 => postgres::is_view(&self.database, &table).await,
-            Dialect::MySql if keys.len() > 1 => mysql::is_view(&self.database, &table).await,
-            _ => Ok(false),
-        };
-        let is_view = is_view.map_err(|failure| ("table", failure))?;
-        let plan = Plan { dialect, table, is_view, keys, output, input, order };
-
-        // NULL matches no row, so this only tries the query.
-        let option = if plan.order.is_empty() { "table" } else { "order_by" };
-        let tried =
-            self.fetch(&plan, &[vec![Parameter::Null; plan.keys.len()]], |_, _| Ok(())).await;
-        tried
-            .map_err(|failure| (option, failure.with_remedy(format_args!("correct `{option}`"))))?;
-        Ok(plan)
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>, Failure> {
-        let name = &self.settings.name;
-        let failure = match self.database.columns(name).await {
-            Err(failure) if !failure.is_passing() => failure,
-            outcome => return outcome,
-        };
-        let dialect = self.database.dialect();
-        let table = dialect.quote_table(name);
-        let tables = self.database.tables().await?;
-        // The list has each table under only one of its names.
-        if !tables.iter().any(|table| table.name == *name) {
-            let any_column =
-                Statement::new(format!("SELECT 'x' FROM {table} LIMIT 0"), Shape::Text);
-            match self.database.all(any_column).await {
-                Ok(_) => {}
-                Err(failure) if failure.is_passing() => return Err(failure),
-                Err(_) => {
-                    let names = tables.iter().map(|table| table.name.as_str());
-                    return Err(failure.with_remedy(suggest(name, names)));
-                }
+        for lookup in lookups.chunks(1) {
+            match self.fetch(plan, lookup, &[0], wanted).await {
+                Err(Failure::ImpossibleKey(_)) => {}
+                outcome => outcome?,
             }
         }
-        // The user may have been granted only some of the columns.
-        let remedy = "grant SELECT on it, or name the granted columns in `columns`";
-        let Some(chosen) = &self.settings.columns else { return Err(failure.with_remedy(remedy)) };
-        let mut names = Vec::new();
-        for name in
-            chosen.iter().chain(self.key.placeholders().map(|placeholder| &placeholder.name))
-        {
-            add_once(&mut names, qualified(dialect, name));
-        }
-        let select = format!("SELECT {} FROM {table} t", names.join(", "));
-        self.database.describe(&select).await.map_err(|failure| failure.with_remedy(remedy))
+        Ok(())
     }
 }
 
-fn add_once(names: &mut Vec<String>, name: String) {
-    if !names.contains(&name) {
-        names.push(name);
+impl Wanted<'_> {
+    fn add(&mut self, object: String, own_key: Option<String>) -> Result<(), Failure> {
+        // Some collations skip a NUL, but `a\0b` is no way to write `ab`.
+        if own_key.as_ref().is_some_and(|own| self.key.contains('\0') && !own.contains('\0')) {
+            return Ok(());
+        }
+        self.own_keys.extend(own_key);
+        self.value.push(object)
+    }
+
+    fn finish(mut self, rows_per_key: RowsPerKey) -> Result<Option<Found>, Failure> {
+        if self.own_keys.iter().all(|own| own == self.key) {
+            self.own_keys.clear();
+        }
+        match self.value.finish(rows_per_key)? {
+            None if self.is_partly_asked => Err(Failure::Data(
+                "the column's collation doesn't ignore the case of this key's letters, so a row \
+                 may have it in capitals; take `:lower` out of the route's `key`"
+                    .into(),
+            )),
+            json => Ok(json.map(|json| Found { json, own_keys: Vec::from_iter(self.own_keys) })),
+        }
     }
 }

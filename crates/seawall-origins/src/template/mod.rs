@@ -15,6 +15,7 @@ use std::fmt;
 
 pub use index::Index;
 pub use kind::Kind;
+pub(crate) use kind::lower;
 pub use pattern::{Pattern, Piece};
 pub use respell::Respeller;
 

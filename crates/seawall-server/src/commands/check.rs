@@ -1,4 +1,4 @@
-//! `seawall check`: tries the file, the store, Redlock, each origin and each query.
+//! `seawall check`: tries the file, the store, Redlock, each origin, each query and some rows.
 
 use std::io::Write;
 use std::path::Path;
@@ -9,7 +9,7 @@ use futures_util::stream;
 use seawall::{BoxError, Event, KeyState, Seawall, Status};
 
 use crate::config::{Config, Lookup, StoreSettings};
-use crate::routes::Routes;
+use crate::routes::{CHECK_TIMEOUT, Routes};
 
 /// Prints what it finds, and fails at the first mistake or at anything that can't be reached.
 pub async fn run(path: &Path) -> Result<()> {
@@ -18,14 +18,16 @@ pub async fn run(path: &Path) -> Result<()> {
     writeln!(out, "ok  file {}", path.display())?;
     writeln!(out, "ok  store {}", check_store(&config.store).await?)?;
 
-    Routes::check(&config).await?;
+    let samples = Routes::check(&config).await?;
     for origin in &config.origins {
         writeln!(out, "ok  origin {}", origin.name)?;
     }
-    for route in &config.routes {
+    for (route, sample) in config.routes.iter().zip(samples) {
         let origin = route.origin.as_deref().unwrap_or_default();
         let source = match &route.lookup {
-            Some(Lookup::Table(table)) => format!("table {} of {origin}", table.name),
+            Some(Lookup::Table(table)) => {
+                format!("table {} of {origin}; {}", table.name, describe_sample(sample))
+            }
             Some(Lookup::Query(_)) => format!("a query on {origin}"),
             Some(Lookup::Path(_)) => format!("a path of {origin}"),
             None => "the application".to_owned(),
@@ -33,6 +35,15 @@ pub async fn run(path: &Path) -> Result<()> {
         writeln!(out, "ok  route {}: {} from {source}", route.name, route.key)?;
     }
     Ok(())
+}
+
+fn describe_sample(rows: Option<usize>) -> String {
+    match rows {
+        None => format!("no rows were tried, as it gave none within {CHECK_TIMEOUT:?}"),
+        Some(0) => "it has no rows to try".to_owned(),
+        Some(1) => "1 row was found through its key".to_owned(),
+        Some(rows) => format!("{rows} rows were found through their keys"),
+    }
 }
 
 /// The store's kind, and what it can promise.

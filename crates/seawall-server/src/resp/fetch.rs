@@ -16,7 +16,7 @@ pub(super) type Value = Option<Arc<Vec<u8>>>;
 
 /// Reads one key. Where the application loads for itself, a miss is nil.
 pub(super) async fn fetch(OwnedTarget { route, key }: &OwnedTarget) -> Result<Value, Error> {
-    let value = match route.cache.get(key.as_str()).await {
+    let value = match route.get(key).await {
         Err(Error::NotCached) => None,
         result => result?,
     };

@@ -141,7 +141,7 @@ impl LeaseRequest {
     async fn answer(&self, leases: &Leases) -> Result<Reply, ReadAgain> {
         let OwnedTarget { route, key } = &self.target;
         let left = |limit: Duration| limit.saturating_sub(self.arrived.elapsed());
-        let leased = match route.cache.lease(key.as_str(), self.wait.map(left)).await {
+        let leased = match route.lease(key, self.wait.map(left)).await {
             Ok(leased) => leased,
             Err(error) => return Ok(failure(error)),
         };

@@ -125,5 +125,5 @@ fn copy_hit(target: &Target<'_>, room: usize, out: &mut Vec<u8>, protocol: Proto
         }
         fits
     };
-    target.route.cache.try_inspect(&*target.key, copy) == Some(true)
+    target.route.try_inspect(&target.key, copy) == Some(true)
 }

@@ -1,17 +1,23 @@
 //! Turns a route's settings into a cache of the library.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream;
-use seawall::{Cache, CacheBuilder, Fault, Seawall};
-use seawall_origins::template::Template;
+use seawall::{CacheBuilder, Fault, Seawall};
+use seawall_origins::sql::Table;
 
-use super::identity;
 use super::origin::Origin;
 use super::source::{Loader, Source};
+use super::{alias, identity};
 use crate::config::{ConfigError, RouteSettings};
 
+pub(super) type Cache = seawall::Cache<String, Vec<u8>>;
+pub(super) type Value = Arc<Vec<u8>>;
 type Builder = CacheBuilder<String, Vec<u8>>;
+
+/// Long enough for the store to answer.
+const LOOK_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -26,9 +32,10 @@ pub(super) fn build(
     origin: Option<&Origin>,
     source: &Source,
     purpose: Purpose,
-) -> Result<Cache<String, Vec<u8>>, ConfigError> {
-    let template = Arc::new(settings.key.clone());
-    let mut builder = wall.cache(&identity::cache_name(settings)).whole_keys().ttl(settings.ttl);
+) -> Result<Cache, ConfigError> {
+    let finish =
+        |builder: Builder| builder.build_bytes().map_err(|error| settings.place.refusal(&error));
+    let mut builder = same_entries(wall, settings, origin);
 
     /// Each of these keys is a builder method of the same name.
     macro_rules! pass_on {
@@ -44,8 +51,38 @@ pub(super) fn build(
     if let Some(default) = &settings.default {
         builder = builder.default(default.clone().into_bytes());
     }
+    if let Some(list) = source.filter.clone() {
+        builder = match purpose {
+            Purpose::Serve => builder.filter(move || list.keys()),
+            Purpose::Check => builder.filter(stream::pending::<Result<String, Fault>>),
+        };
+    }
+    let template = Arc::new(settings.key.clone());
+    finish(match source.loader.clone() {
+        None => builder,
+        Some(Loader::Table(table)) => {
+            // A load looks at other keys' entries through this. It must not wait for their loads,
+            // which may be looking at its own keys.
+            let entries = same_entries(wall, settings, origin).local(false).wait(LOOK_TIMEOUT);
+            let entries = finish(entries)?;
+            builder.batch_loader(move |keys| load_rows(table.clone(), entries.clone(), keys))
+        }
+        Some(Loader::Query(query)) => builder.loader(move |key: String| {
+            let (query, template) = (query.clone(), template.clone());
+            async move { query.load(&template.values(&key)).await.map_err(Fault::from) }
+        }),
+        Some(Loader::Http(service, path)) => builder.loader(move |key: String| {
+            let (service, path, template) = (service.clone(), path.clone(), template.clone());
+            async move { service.load(&path, &template.values(&key)).await.map_err(Fault::from) }
+        }),
+    })
+}
+
+/// A builder with all that it takes to read and invalidate the route's entries.
+fn same_entries(wall: &Seawall, settings: &RouteSettings, origin: Option<&Origin>) -> Builder {
+    let mut builder = wall.cache(&identity::cache_name(settings)).whole_keys().ttl(settings.ttl);
     if !settings.tags.is_empty() {
-        let (template, tags) = (template.clone(), settings.tags.clone());
+        let (template, tags) = (settings.key.clone(), settings.tags.clone());
         builder = builder.tags(move |key: &String| {
             let values = template.values(key);
             tags.iter()
@@ -59,39 +96,16 @@ pub(super) fn build(
             builder = builder.version(&version);
         }
     }
-    if let Some(list) = source.filter.clone() {
-        builder = match purpose {
-            Purpose::Serve => builder.filter(move || list.keys()),
-            Purpose::Check => builder.filter(stream::pending::<Result<String, Fault>>),
-        };
-    }
-    if let Some(loader) = source.loader.clone() {
-        builder = with_loader(builder, loader, template);
-    }
-    builder.build_bytes().map_err(|error| settings.place.refusal(&error))
+    builder
 }
 
-fn with_loader(builder: Builder, loader: Loader, template: Arc<Template>) -> Builder {
-    match loader {
-        Loader::Table(table) => builder.batch_loader(move |keys: Vec<String>| {
-            let table = table.clone();
-            async move {
-                let values = table.load(&keys).await?;
-                Ok::<Vec<_>, Fault>(
-                    keys.into_iter()
-                        .zip(values)
-                        .filter_map(|(key, value)| Some((key, value?)))
-                        .collect(),
-                )
-            }
-        }),
-        Loader::Query(query) => builder.loader(move |key: String| {
-            let (query, template) = (query.clone(), template.clone());
-            async move { query.load(&template.values(&key)).await.map_err(Fault::from) }
-        }),
-        Loader::Http(service, path) => builder.loader(move |key: String| {
-            let (service, path, template) = (service.clone(), path.clone(), template.clone());
-            async move { service.load(&path, &template.values(&key)).await.map_err(Fault::from) }
-        }),
-    }
+async fn load_rows(
+    table: Arc<Table>,
+    entries: Cache,
+    keys: Vec<String>,
+) -> Result<Vec<(String, Vec<u8>)>, Fault> {
+    let found = table.load(&keys).await?;
+    alias::invalidate_outdated(&entries, &keys, &found).await;
+    let pairs = keys.into_iter().zip(found);
+    Ok(pairs.filter_map(|(key, found)| Some((key, alias::value(found?)))).collect())
 }

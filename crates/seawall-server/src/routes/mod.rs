@@ -1,44 +1,29 @@
 //! The routes of a config, each a cache of the library, and the way from a key to its route.
 
+mod alias;
+mod assembly;
 mod cache;
+mod health;
 mod identity;
 mod origin;
+mod route;
 mod source;
 mod window;
 
 use std::borrow::Cow;
-use std::future::ready;
 use std::sync::Arc;
 
+use assembly::Assembly;
 use cache::Purpose;
-use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+pub(crate) use health::CHECK_TIMEOUT;
+use health::Health;
 use origin::Origin;
-use seawall::{Cache, Seawall};
-use seawall_origins::sql::KeyList;
+pub use route::Route;
+use seawall::Seawall;
 use seawall_origins::template::{Index, Match, Respeller};
-use source::Source;
-use tokio::sync::OnceCell;
 pub(crate) use window::Window;
 
-use crate::config::{Config, ConfigError, RouteSettings};
-
-/// One `[route.NAME]`, ready to serve.
-pub struct Route {
-    /// Its name in the config.
-    pub name: String,
-    /// Its key template, as written.
-    pub template: String,
-    /// Takes keys in their one spelling, as [`Routes::resolve`] gives them.
-    pub cache: Cache<String, Vec<u8>>,
-    /// False if the application loads for itself.
-    pub loads: bool,
-    pub(crate) window: Window,
-    settings: RouteSettings,
-    origin: Option<Arc<Origin>>,
-    warm_keys: Option<KeyList>,
-    warmed: OnceCell<()>,
-}
+use crate::config::{Config, ConfigError};
 
 /// Where a key leads.
 pub enum Resolved<'a> {
@@ -56,90 +41,86 @@ pub struct Routes {
     index: Index,
     pub(crate) tags: Respeller,
     origins: Vec<Arc<Origin>>,
+    broken: Vec<String>,
 }
 
 impl Routes {
-    /// Checks each route against its origin, and makes its cache. Whatever is unchanged since
+    /// Makes each route's cache, and checks the route against its origin. Whatever is unchanged since
     /// `previous` is kept.
     ///
-    /// An origin that can't be reached is no error: its routes are checked on first contact.
+    /// A route that is broken, or whose origin can't be reached, is tried again at each load. It is an
+    /// error only if every route is broken, or if a change since `previous` broke it.
     pub async fn build(
         config: &Config,
         wall: &Seawall,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let (routes, unreached) = Self::assemble(config, wall, previous, Purpose::Serve).await?;
-        for problem in unreached {
-            tracing::warn!("{problem}. Its routes are checked when it answers");
+        let Assembly { origins, routes } =
+            Assembly::new(config, wall, previous, Purpose::Serve).await?;
+        let broken = routes.iter().filter_map(|(route, health)| {
+            health.cause_if_broken().map(|problem| (route.name.as_str(), problem))
+        });
+        let broken = Vec::from_iter(broken);
+        if broken.len() == routes.len() {
+            let healths = origins.iter().map(|(_, health)| health);
+            let mut problems =
+                healths.filter_map(Health::cause_if_broken).chain(broken.iter().map(|(_, it)| *it));
+            problems.next().map_or(Ok(()), |first| Err(first.clone()))?;
         }
-        Ok(routes)
+        for (_, health) in &origins {
+            match health {
+                Health::Working => {}
+                Health::Unreachable(problem) => {
+                    tracing::warn!("{problem}. Its routes are checked when it answers");
+                }
+                Health::Broken(problem) => tracing::error!("the origin is broken: {problem}"),
+            }
+        }
+        for (route, problem) in &broken {
+            tracing::error!(route, "the route is broken, and the others are served: {problem}");
+        }
+        let tags =
+            config.routes.iter().flat_map(|route| route.tags.iter().map(|tag| (tag, &route.key)));
+        Ok(Self {
+            broken: broken.iter().map(|(name, _)| name.to_string()).collect(),
+            routes: routes.into_iter().map(|(route, _)| route).collect(),
+            index: Index::new(config.routes.iter().map(|route| route.key.clone()).collect()),
+            tags: Respeller::new(tags),
+            origins: origins.into_iter().map(|(origin, _)| origin).collect(),
+        })
     }
 
-    /// Fails unless every origin answers, and every route passes its check.
-    pub async fn check(config: &Config) -> Result<(), ConfigError> {
+    /// Fails unless every origin answers, every route passes its check, and a sample of each table's
+    /// rows is found through their keys. Gives each route's number of such rows, if it has a table
+    /// that gave them in time.
+    pub async fn check(config: &Config) -> Result<Vec<Option<usize>>, ConfigError> {
         // On a store of their own, the routes take no lease and share no filter with a running
         // fleet.
-        let (routes, unreached) =
-            Self::assemble(config, &Seawall::in_process(), None, Purpose::Check).await?;
-        unreached.into_iter().next().map_or(Ok(()), Err)?;
-        try_join_all(routes.origins.iter().map(|origin| origin.check())).await.map(drop)
+        let Assembly { origins, routes } =
+            Assembly::new(config, &Seawall::in_process(), None, Purpose::Check).await?;
+        for (origin, health) in origins {
+            health.into_result()?;
+            if origin.settings.address.is_plain_http() {
+                origin.check().await.into_result()?;
+            }
+        }
+        let mut samples = Vec::new();
+        for (route, health) in routes {
+            health.into_result()?;
+            // A view may take minutes to give any rows without a key, and still serve each key fast.
+            let sample = match route.source.table() {
+                Some(table) => tokio::time::timeout(CHECK_TIMEOUT, table.check_sample()).await.ok(),
+                None => None,
+            };
+            let blame = |(option, failure)| route.settings.place.error(option, failure);
+            samples.push(sample.transpose().map_err(blame)?);
+        }
+        Ok(samples)
     }
 
-    /// Also gives the reason for each origin that can't be reached.
-    async fn assemble(
-        config: &Config,
-        wall: &Seawall,
-        previous: Option<&Self>,
-        purpose: Purpose,
-    ) -> Result<(Self, Vec<ConfigError>), ConfigError> {
-        let origins = config.origins.iter().map(|settings| async move {
-            match previous.and_then(|previous| {
-                previous.origins.iter().find(|origin| origin.settings == *settings)
-            }) {
-                Some(kept) => Ok((kept.clone(), None)),
-                None => Origin::open(settings).await,
-            }
-        });
-        let (origins, mut unreached): (Vec<_>, Vec<_>) =
-            try_join_all(origins).await?.into_iter().unzip();
-
-        let mut routes = Vec::new();
-        for settings in &config.routes {
-            let position = origins
-                .iter()
-                .position(|origin| Some(&origin.settings.name) == settings.origin.as_ref());
-            let origin = position.map(|position| &origins[position]);
-            let kept =
-                previous.and_then(|previous| previous.named(&settings.name)).filter(|kept| {
-                    (&kept.settings, kept.origin.as_ref().map(Arc::as_ptr))
-                        == (settings, origin.map(Arc::as_ptr))
-                });
-            if let Some(kept) = kept {
-                routes.push(kept.clone());
-                continue;
-            }
-            let source = Source::new(settings, origin.map(|origin| &origin.client));
-            if let Some(position) = position.filter(|position| unreached[*position].is_none()) {
-                unreached[position] = source.check(settings).await?;
-            }
-            routes.push(Arc::new(Route {
-                name: settings.name.clone(),
-                template: settings.key.to_string(),
-                cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source, purpose)?,
-                loads: settings.lookup.is_some(),
-                window: Window::new(),
-                settings: settings.clone(),
-                origin: origin.cloned(),
-                warm_keys: source.warm_up,
-                warmed: OnceCell::new(),
-            }));
-        }
-
-        let index = Index::new(config.routes.iter().map(|route| route.key.clone()).collect());
-        let tags = Respeller::new(
-            config.routes.iter().flat_map(|route| route.tags.iter().map(|tag| (tag, &route.key))),
-        );
-        Ok((Self { routes, index, tags, origins }, unreached.into_iter().flatten().collect()))
+    /// The names of the routes that were broken when these were built.
+    pub fn broken(&self) -> &[String] {
+        &self.broken
     }
 
     /// Finds the route of `key`. It allocates only if the key must be spelled anew.
@@ -174,37 +155,10 @@ impl Routes {
         self.origins.iter().map(|origin| (origin.settings.name.as_str(), &origin.guard))
     }
 
-    /// Loads the keys of each `warm_query`, once. What fails is logged, and left to be loaded when
-    /// it is read.
+    /// Loads the keys of each `warm_query`, once.
     pub async fn warm_up(&self) {
         for route in &self.routes {
-            if let Some(keys) = &route.warm_keys {
-                route.warmed.get_or_init(|| route.warm_up(keys)).await;
-            }
-        }
-    }
-}
-
-impl Route {
-    async fn warm_up(&self, keys: &KeyList) {
-        let route = self.name.as_str();
-        let keys = keys.keys().filter_map(|key| {
-            ready(
-                key.inspect_err(|error| {
-                    tracing::warn!(route, error = error.to_string(), "warm_query failed")
-                })
-                .ok(),
-            )
-        });
-        let warmed = self.cache.warm(keys).await;
-        match &warmed.first_error {
-            Some(error) => tracing::warn!(
-                route,
-                failed = warmed.failed,
-                error = error.to_string(),
-                "keys failed to warm"
-            ),
-            None => tracing::info!(route, found = warmed.found, absent = warmed.absent, "warmed"),
+            route.warm_up().await;
         }
     }
 }

@@ -1,14 +1,9 @@
 //! An `[origin.NAME]`, opened.
 
-use std::sync::Arc;
-use std::time::Duration;
+use seawall_origins::Client;
 
-use seawall_origins::{Client, Failure};
-
-use crate::config::{ConfigError, OriginSettings, Place};
-
-/// How long start-up waits for an origin to answer one check.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+use super::health::Health;
+use crate::config::{ConfigError, OriginSettings};
 
 pub(super) struct Origin {
     pub settings: OriginSettings,
@@ -18,29 +13,18 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    /// Also gives the reason, if it is a database that can't be reached.
-    pub(super) async fn open(
-        settings: &OriginSettings,
-    ) -> Result<(Arc<Self>, Option<ConfigError>), ConfigError> {
+    /// Makes no connection yet.
+    pub(super) fn new(settings: &OriginSettings) -> Result<Self, ConfigError> {
         let client = Client::new(&settings.address, &settings.headers)
             .map_err(|problem| settings.place.error("url", problem))?;
         let guard = guard(settings).map_err(|error| settings.place.refusal(&error))?;
-        let origin = Self { settings: settings.clone(), client, guard };
-        // Plain HTTP has nothing to get wrong that a connection would show.
-        let unreached =
-            if settings.address.is_plain_http() { None } else { origin.contact().await? };
-        Ok((Arc::new(origin), unreached))
+        Ok(Self { settings: settings.clone(), client, guard })
     }
 
-    pub(super) async fn check(&self) -> Result<(), ConfigError> {
-        self.contact().await?.map_or(Ok(()), Err)
-    }
-
-    async fn contact(&self) -> Result<Option<ConfigError>, ConfigError> {
-        verdict(&self.settings.place, "url", async {
-            self.client.check().await.map_err(|failure| ("url", failure))
-        })
-        .await
+    /// Whether it can be reached, and lets us in.
+    pub(super) async fn check(&self) -> Health {
+        let check = async { self.client.check().await.map_err(|failure| ("url", failure)) };
+        Health::of(&self.settings.place, "url", check).await
     }
 }
 
@@ -59,24 +43,4 @@ fn guard(settings: &OriginSettings) -> Result<seawall::Origin, seawall::SetupErr
         builder = builder.breaker_cooldown(cooldown);
     }
     builder.build()
-}
-
-/// Runs a check that names the key at fault. A mistake is an error, and an origin that is down is
-/// `Some`.
-pub(super) async fn verdict(
-    place: &Place,
-    key: &'static str,
-    check: impl Future<Output = Result<(), (&'static str, Failure)>>,
-) -> Result<Option<ConfigError>, ConfigError> {
-    let late = |_| Err((key, Failure::Busy(format!("no answer within {CHECK_TIMEOUT:?}"))));
-    match tokio::time::timeout(CHECK_TIMEOUT, check).await.unwrap_or_else(late) {
-        Ok(()) => Ok(None),
-        Err((key, failure)) if failure.is_passing() => Ok(Some(place.error(
-            key,
-            format_args!(
-                "the origin can't be reached ({failure}); check its address, and that it is running"
-            ),
-        ))),
-        Err((key, failure)) => Err(place.error(key, failure)),
-    }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use seawall_origins::sql::{KeyList, Query, Table};
+use seawall_origins::sql::{KeyList, ListPurpose, Query, RowsPerKey, Table};
 use seawall_origins::template::Pattern;
 use seawall_origins::{Client, http};
 
-use super::origin::verdict;
-use crate::config::{ConfigError, Lookup, RouteSettings};
+use super::health::Health;
+use crate::config::{Lookup, RouteSettings};
 
 #[derive(Default)]
 pub(super) struct Source {
@@ -25,45 +25,41 @@ pub(super) enum Loader {
 
 impl Source {
     pub(super) fn new(settings: &RouteSettings, client: Option<&Client>) -> Self {
-        let RouteSettings { key, many, lookup, .. } = settings;
-        let database = match (client, lookup) {
-            (Some(Client::Sql(database)), _) => database,
+        let RouteSettings { key, lookup, filter_query, warm_query, .. } = settings;
+        let rows_per_key = if settings.many { RowsPerKey::Many } else { RowsPerKey::One };
+        let loader = match (client, lookup) {
+            (Some(Client::Sql(database)), Some(Lookup::Table(table))) => {
+                Some(Loader::Table(Table::new(database.clone(), key, table, rows_per_key).into()))
+            }
+            (Some(Client::Sql(database)), Some(Lookup::Query(sql))) => {
+                Some(Loader::Query(Query::new(database.clone(), key, sql, rows_per_key).into()))
+            }
             (Some(Client::Http(service)), Some(Lookup::Path(path))) => {
-                return Self {
-                    loader: Some(Loader::Http(service.clone(), Arc::new(path.clone()))),
-                    ..Self::default()
-                };
+                Some(Loader::Http(service.clone(), path.clone().into()))
             }
-            _ => return Self::default(),
+            _ => None,
         };
-        let (loader, table) = match lookup {
-            Some(Lookup::Table(table)) => {
-                let table = Arc::new(Table::new(database.clone(), key, table, *many));
-                (Some(Loader::Table(table.clone())), Some(table))
-            }
-            Some(Lookup::Query(query)) => (
-                Some(Loader::Query(Arc::new(Query::new(database.clone(), key, query, *many)))),
-                None,
-            ),
-            Some(Lookup::Path(_)) | None => (None, None),
-        };
-        Self {
-            loader,
-            filter: settings.filter.then(|| {
-                KeyList::for_filter(database.clone(), key, settings.filter_query.as_deref(), table)
-            }),
-            warm_up: settings
-                .warm_query
-                .as_ref()
-                .map(|query| KeyList::for_warm_up(database.clone(), key, query)),
+        let mut source = Self { loader, ..Self::default() };
+        if let Some(Client::Sql(database)) = client {
+            let table = source.table().cloned();
+            let list = |query: &Option<String>, purpose| {
+                KeyList::new(database.clone(), key, query.as_deref(), table.clone(), purpose)
+            };
+            source.filter = settings.filter.then(|| list(filter_query, ListPurpose::Filter));
+            source.warm_up = warm_query.is_some().then(|| list(warm_query, ListPurpose::WarmUp));
+        }
+        source
+    }
+
+    pub(super) fn table(&self) -> Option<&Arc<Table>> {
+        match &self.loader {
+            Some(Loader::Table(table)) => Some(table),
+            _ => None,
         }
     }
 
-    /// Tries each query. A mistake is an error, and an origin that is down is `Some`.
-    pub(super) async fn check(
-        &self,
-        settings: &RouteSettings,
-    ) -> Result<Option<ConfigError>, ConfigError> {
+    /// Tries each query against the schema as it is now.
+    pub(super) async fn check(&self, settings: &RouteSettings) -> Health {
         let filter = if settings.filter_query.is_some() { "filter_query" } else { "filter" };
         let check = async {
             match &self.loader {
@@ -73,13 +69,13 @@ impl Source {
                 }
                 Some(Loader::Http(..)) | None => {}
             }
-            for (key, list) in [(filter, &self.filter), ("warm_query", &self.warm_up)] {
+            for (option, list) in [(filter, &self.filter), ("warm_query", &self.warm_up)] {
                 if let Some(list) = list {
-                    list.check().await.map_err(|failure| (key, failure))?;
+                    list.check().await.map_err(|failure| (option, failure))?;
                 }
             }
             Ok(())
         };
-        verdict(&settings.place, "origin", check).await
+        Health::of(&settings.place, "origin", check).await
     }
 }

@@ -69,6 +69,7 @@ impl Server {
             tls,
             tasks,
         };
+        server.report_broken_routes();
         server.warm_up();
         Ok(server)
     }
@@ -120,8 +121,16 @@ impl Server {
                 .await?;
         self.tls.store(certificate);
         self.service.routes.store(Arc::new(routes));
+        self.report_broken_routes();
         self.warm_up();
         Ok(())
+    }
+
+    fn report_broken_routes(&self) {
+        for name in self.service.routes.load().broken() {
+            let message = format!("The route {name} is broken. The log has the cause.");
+            self.service.alerts.record("route_broken", message);
+        }
     }
 
     fn warm_up(&mut self) {

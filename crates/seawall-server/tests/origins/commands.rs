@@ -1,37 +1,16 @@
-//! `check`, `init` and `warm`, through the binary.
+//! `check` and `warm`, through the binary.
 
 use std::fs;
-use std::path::Path;
 
 use seawall_testkit::{HttpOrigin, Postgres, Redis, free_port};
-use tokio::process::Command;
 
-use crate::support::{Database, ITEMS, Served, Sqlite, assert_has, config, on};
-
-fn seawall(verb: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_seawall"));
-    command.arg(verb);
-    command
-}
-
-/// Standard output if it succeeds, and else all that it printed.
-async fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().await.unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-    assert!(!format!("{out}{err}").contains(['\x1b', '\r']), "output isn't plain: {out:?} {err:?}");
-    if output.status.success() { Ok(out) } else { Err(out + &err) }
-}
+use crate::support::{ITEMS, Sqlite, assert_has, config, run, save, seawall};
 
 fn shop() -> Sqlite {
     Sqlite::new(
         "CREATE TABLE items (id integer PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'item 1'), (2, 'item 2');
          CREATE TABLE users (name text PRIMARY KEY); INSERT INTO users VALUES ('José')",
     )
-}
-
-fn save(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> std::path::PathBuf {
-    fs::write(folder.join(name), contents).unwrap();
-    folder.join(name)
 }
 
 #[tokio::test]
@@ -150,112 +129,6 @@ async fn check_fails_if_a_redlock_server_is_down_or_no_lock_can_be_had() {
     assert_has(&check().await.unwrap_err(), &["shop.toml:2: redlock", "no lock"]);
     locks[0].kill();
     assert_has(&check().await.unwrap_err(), &["shop.toml:2: redlock", "2 of its 3 servers"]);
-}
-
-on!([sqlite, postgres, mariadb, mysql] {
-    init_writes_a_config_that_serves_as_it_is,
-    init_gives_keys_that_find_each_row_as_it_is_spelled,
-});
-
-async fn init_gives_keys_that_find_each_row_as_it_is_spelled(database: Database) {
-    let text = match database {
-        Database::Postgres(_) => {
-            database.run("CREATE EXTENSION citext").await;
-            "citext"
-        }
-        _ => database.caseless_text().await,
-    };
-    database
-        .run(&format!(
-            "CREATE TABLE names (name {text} PRIMARY KEY);
-             INSERT INTO names VALUES ('Émile'), ('İpek'), ('ΟΔΟΣ');
-             CREATE TABLE sizes (size decimal(5, 2) PRIMARY KEY); INSERT INTO sizes VALUES (19.90)"
-        ))
-        .await;
-    let text = run(seawall("init").arg(database.url())).await.unwrap();
-    let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
-    for name in ["Émile", "İpek", "ΟΔΟΣ"] {
-        assert_eq!(served.get(&format!("names:{name}")).await, format!(r#"{{"name":"{name}"}}"#));
-    }
-    assert_has(&served.get("sizes:19.90").await, &["19.9"]);
-    // The test kit's PostgreSQL has the C locale.
-    let name = match database {
-        Database::MySql(_) => "{name:lower}",
-        _ => "{name:ascii_lower}",
-    };
-    assert_has(&text, &[name, "{size:decimal}"]);
-}
-
-#[tokio::test]
-async fn init_folds_as_much_of_citext_as_the_database_s_locale_does() {
-    let postgres = Postgres::start().await;
-    let locales = [
-        ("libc", "LOCALE 'C.UTF-8'", "{name:lower}"),
-        // It makes `ς` of a final `Σ`.
-        ("icu", "LOCALE_PROVIDER icu ICU_LOCALE 'en'", "{name:ascii_lower}"),
-        ("turkish", "LOCALE_PROVIDER icu ICU_LOCALE 'tr'", "{name:rest}"),
-        ("latin", "ENCODING 'LATIN1'", "{name:ascii_lower}"),
-    ];
-    for (name, locale, placeholder) in locales {
-        postgres.run(&format!("CREATE DATABASE {name} TEMPLATE template0 {locale}")).await;
-        let url = format!("{}/{name}", postgres.url().strip_suffix("/postgres").unwrap());
-        let (client, socket) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(socket);
-        let rows = if name == "latin" { &["ÉMILE"][..] } else { &["ÉMILE", "İpek", "ΟΔΟΣ"] };
-        let sql = format!(
-            "CREATE EXTENSION citext; CREATE TABLE names (name citext PRIMARY KEY);
-             INSERT INTO names VALUES ('{}')",
-            rows.join("'), ('")
-        );
-        client.batch_execute(&sql).await.unwrap();
-
-        let text = run(seawall("init").arg(&url)).await.unwrap();
-        assert_has(&text, &[placeholder]);
-        let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
-        for row in rows {
-            assert_has(&served.get(&format!("names:{row}")).await, &[row]);
-        }
-    }
-}
-
-#[tokio::test]
-async fn init_serves_names_with_spaces_around_them_and_keys_without_a_type() {
-    let shop = Sqlite::new(
-        r#"CREATE TABLE "sheet " (id PRIMARY KEY, " name"); INSERT INTO "sheet " VALUES (1, 'a')"#,
-    );
-    let served = Served::start(&run(seawall("init").arg(shop.url())).await.unwrap()).await;
-    assert_eq!(served.get("sheet:1").await, r#"{"id":1," name":"a"}"#);
-}
-
-async fn init_writes_a_config_that_serves_as_it_is(database: Database) {
-    let tables = r#"
-        CREATE TABLE "Order Lines" ("Line No" integer, "OrderId" integer, "Prix ${é}" integer, PRIMARY KEY ("OrderId", "Line No"));
-        INSERT INTO "Order Lines" VALUES (2, 1, 30);
-        CREATE TABLE "v1.tags" (name varchar(9) PRIMARY KEY); INSERT INTO "v1.tags" VALUES ('new');
-        CREATE TABLE logs (line text); CREATE VIEW recent AS SELECT * FROM logs"#;
-    database
-        .run(&if matches!(database, Database::MySql(_)) {
-            tables.replace('"', "`")
-        } else {
-            tables.to_owned()
-        })
-        .await;
-    let text = run(seawall("init").arg(database.url())).await.unwrap();
-    assert!(!text.contains("sesame"), "{text}");
-    assert_has(
-        &text,
-        &["columns = [\"Line No\", \"OrderId\", ", "# No route for logs: it has no primary key"],
-    );
-
-    let folder = tempfile::tempdir().unwrap();
-    run(seawall("check")
-        .arg(save(folder.path(), "shop.toml", &text))
-        .env("DATABASE_PASSWORD", "sesame"))
-    .await
-    .unwrap();
-    let served = Served::start(&text.replace("${DATABASE_PASSWORD}", "sesame")).await;
-    assert_eq!(served.get("order_lines:1:2").await, r#"{"Line No":2,"OrderId":1,"Prix ${é}":30}"#);
-    assert_eq!(served.get("v1_tags:new").await, r#"{"name":"new"}"#);
 }
 
 #[tokio::test]

@@ -351,11 +351,10 @@ async fn a_decimal_has_one_spelling(database: Database) {
     let (shortest, others) =
         (["40", "-0.5", "0", "19.9"], ["40.", "40.0", "40.00", "-0.50", "-0.0", "19.90"]);
 
+    // Without its type, each spelling is an entry, which leads to the row's own.
     let plain = serve(&database.url(), &[&route("d:{d}")]).await;
-    for (spellings, answer) in [(&shortest[..], found), (&others, "absent")] {
-        for spelling in spellings {
-            assert_eq!(plain.get(&format!("d:{spelling}")).await, answer, "{spelling}");
-        }
+    for spelling in shortest.iter().chain(&others) {
+        assert_eq!(plain.get(&format!("d:{spelling}")).await, found, "{spelling}");
     }
 
     let typed = serve(&database.url(), &[&route("d:{d:decimal}")]).await;

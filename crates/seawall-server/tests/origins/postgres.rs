@@ -216,27 +216,6 @@ async fn tls_is_used_and_checked_as_the_url_says() {
 }
 
 #[tokio::test]
-async fn a_key_that_fits_only_part_of_a_query_fails_and_is_not_absent() {
-    let postgres = Postgres::start().await;
-    postgres.run(SOME_ITEMS).await;
-    let either =
-        "key = 'ref:{ref}'\nquery = 'SELECT id FROM items WHERE id = {ref} OR name = {ref}'";
-    let page = "key = 'page:{before:int}'\nmany = true\n\
-        query = 'SELECT id FROM items WHERE id < {before} ORDER BY id DESC LIMIT 1'";
-    let served = serve(&postgres.url(), &[either, page]).await;
-    assert_has(&served.failure("ref:item 7").await, &["invalid input syntax", "cast"]);
-    for number in 0..20 {
-        assert_has(&served.failure(&format!("page:9999999999{number}")).await, &["range", "cast"]);
-    }
-
-    let cast =
-        [either.replace("id =", "id::text ="), page.replace("{before} ", "{before}::bigint ")];
-    let served = serve(&postgres.url(), &cast.each_ref().map(String::as_str)).await;
-    assert_eq!(served.get("ref:item 7").await, r#"{"id":7}"#);
-    assert_eq!(served.get("page:9999999999").await, r#"[{"id":50}]"#);
-}
-
-#[tokio::test]
 async fn an_at_sign_in_a_parameter_names_no_host() {
     let postgres = Postgres::start().await;
     postgres.run(r#"CREATE USER "me@127.0.0.1" PASSWORD 'sesame'"#).await;

@@ -5,6 +5,7 @@ use seawall_server::config::Config;
 use seawall_server::routes::{Resolved, Route, Routes};
 use seawall_testkit::{Flavor, MySql, PgBouncer, Postgres, Redis, eventually};
 use tempfile::TempDir;
+use tokio::process::Command;
 
 /// Routes on an in-process store.
 pub struct Served {
@@ -51,7 +52,11 @@ impl Served {
         Self::build(self.wall.clone(), config, Some(&self.routes)).await.unwrap()
     }
 
-    async fn build(wall: Seawall, config: &str, previous: Option<&Routes>) -> Result<Self, String> {
+    pub async fn build(
+        wall: Seawall,
+        config: &str,
+        previous: Option<&Routes>,
+    ) -> Result<Self, String> {
         let config =
             Config::parse(config, Path::new("shop.toml")).map_err(|error| error.to_string())?;
         let routes =
@@ -65,9 +70,7 @@ impl Served {
 
     pub async fn try_get(&self, key: &str) -> Result<Option<String>, Error> {
         match self.routes.resolve(key.as_bytes()) {
-            Resolved::Key(route, key) => {
-                Ok(route.cache.get(&*key).await?.map(|value| text(&value)))
-            }
+            Resolved::Key(route, key) => Ok(route.get(&key).await?.map(|value| text(&value))),
             Resolved::Absent(_) => Ok(None),
             Resolved::NoRoute => panic!("no route for {key}"),
         }
@@ -118,6 +121,40 @@ impl Served {
 
 fn text(value: &[u8]) -> String {
     String::from_utf8(value.to_vec()).unwrap()
+}
+
+pub fn seawall(verb: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_seawall"));
+    command.arg(verb);
+    command
+}
+
+/// Standard output if it succeeds, and else all that it printed.
+pub async fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().await.unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(!format!("{out}{err}").contains(['\x1b', '\r']), "output isn't plain: {out:?} {err:?}");
+    if output.status.success() { Ok(out) } else { Err(out + &err) }
+}
+
+pub fn save(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    std::fs::write(folder.join(name), contents).unwrap();
+    folder.join(name)
+}
+
+/// What `seawall check` says of `config`.
+pub async fn check(config: &str) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    run(seawall("check").arg(save(folder.path(), "shop.toml", config))).await
+}
+
+/// What `seawall init` prints, with the password filled in. It must pass `check`.
+pub async fn init(url: &str) -> String {
+    let config = run(seawall("init").arg(url)).await.unwrap();
+    assert!(!config.contains("sesame"), "{config}");
+    let config = config.replace("${DATABASE_PASSWORD}", "sesame");
+    check(&config).await.unwrap_or_else(|error| panic!("{error}\n{config}"));
+    config
 }
 
 /// A SQLite file, in a folder with a space and an accent in its name.

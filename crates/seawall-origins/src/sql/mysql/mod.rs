@@ -1,5 +1,6 @@
 //! MySQL and MariaDB, through read-only sessions and prepared statements.
 
+mod counterpart;
 mod error;
 mod handshake;
 mod login;
@@ -12,10 +13,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use counterpart::{Counterpart, counterparts};
 use mysql_common::packets::Column;
 use parking_lot::Mutex;
 use seawall::url::Url;
-pub(super) use sql::{TABLES, batch, describe, is_view};
+pub(super) use sql::{TABLES, batch, describe, is_view, unfolded_capitals};
 use tokio::time::timeout;
 
 use self::error::Error;
@@ -98,22 +100,20 @@ impl Connection {
     }
 
     async fn read(&mut self, statement: &Statement, rows: &Rows) -> Result<(), Failure> {
-        if statement.shape == Shape::Columns {
+        let is_description = matches!(statement.shape, Shape::Columns | Shape::Parameters);
+        if is_description {
             // One that is prepared already would describe the table as it was.
             self.unprepare_all().await?;
         }
         let prepared = self.prepare(&statement.sql).await?;
-        if prepared.parameters != statement.parameters.len() {
+        if prepared.parameters.len() != statement.parameters.len() {
             return Err(Failure::Mistake("the SQL has a `?` of its own".into()));
         }
-        if statement.shape == Shape::Columns {
-            for column in prepared.columns.iter() {
-                rows.send(vec![
-                    Some(column.name_str().into_owned()),
-                    Some(values::family(column).to_owned()),
-                    Some(column.decimals().to_string()),
-                ])
-                .await;
+        if is_description {
+            let Prepared { columns, parameters, .. } = &prepared;
+            let described = if statement.shape == Shape::Columns { columns } else { parameters };
+            for column in described.iter() {
+                rows.send(values::description(column)).await;
             }
             return Ok(());
         }
@@ -121,10 +121,11 @@ impl Connection {
         let shaper = Shaper::new(statement.shape, columns.iter().map(|column| column.name_str()));
         while let Some(row) = self.wire.read_row(&columns).await? {
             let cells = columns.iter().zip(&holds_json).enumerate();
-            rows.send(shaper.row(
-                cells.map(|(at, (column, holds_json))| values::cell(&row[at], column, *holds_json)),
-            ))
-            .await;
+            let cells = cells.map(|(at, (column, holds_json))| {
+                let cell = values::cell(&row[at], column);
+                if *holds_json { cell.embedded() } else { cell }
+            });
+            rows.send(shaper.row(cells)).await;
         }
         Ok(())
     }

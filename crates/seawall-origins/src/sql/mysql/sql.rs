@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::values::Family;
 use crate::Failure;
 use crate::sql::dialect::{list, nested, null_row};
 use crate::sql::plan::Plan;
 use crate::sql::statement::{Parameter, Shape, Statement, cell};
 use crate::sql::{Class, Collation, Column, Database, Dialect};
+use crate::template::lower;
 
 /// The most digits of a `DECIMAL`.
 const MAX_PRECISION: usize = 65;
@@ -22,46 +24,84 @@ pub(in crate::sql) const TABLES: &str = "
     ) parts
     ORDER BY CAST(name AS BINARY), place";
 
-pub(in crate::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+/// Starts a SELECT that can ask for any date that a table may hold, such as `0000-00-00`. Each
+/// server reads one of these comments, and ignores the other.
+const SELECT_ANY_DATE: &str = "/*M! SET STATEMENT sql_mode = 'ALLOW_INVALID_DATES' FOR */ \
+    SELECT /*+ SET_VAR(sql_mode = 'ALLOW_INVALID_DATES') */";
+
+pub(in crate::sql) fn batch(plan: &Plan, lookups: &[Vec<Parameter>]) -> (String, Vec<Parameter>) {
     let Plan { table, output, order, .. } = plan;
     // Rounding the number up leaves few statements to prepare. NULL fills the list, and the last
-    // key fills IN.
-    let count = keys.len().next_power_of_two();
-    let last = keys.last().cloned().unwrap_or_default();
-    let mut parameters = keys.concat();
+    // lookup fills IN.
+    let count = lookups.len().next_power_of_two();
+    let last = lookups.last().cloned().unwrap_or_default();
+    let mut parameters = lookups.concat();
     parameters.resize(count * plan.keys.len(), Parameter::Null);
-    let filled: Vec<_> = keys.iter().chain(std::iter::repeat(&last)).take(count).collect();
+    let filled: Vec<_> = lookups.iter().chain(std::iter::repeat(&last)).take(count).collect();
 
-    let parts = list(
-        plan.keys
-            .iter()
-            .zip(plan.list_columns())
-            .map(|(column, name)| format!("{} AS {name}", column.cast)),
-        ", ",
-    );
-    let rows = list(
-        (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}")),
-        " UNION ALL ",
-    );
-    // IN refuses a key that the cast would have bent to fit the column's character set.
-    let markers = |count| format!("({})", vec!["?"; count].join(", "));
-    let among = if plan.is_view {
-        // This asks for every combination of the keys' parts, but MySQL takes no other form inside
-        // a GROUP BY.
+    let parts = plan.keys.iter().zip(plan.list_columns());
+    let parts = list(parts.map(|(column, name)| format!("{} AS {name}", column.cast)), ", ");
+    let rows = (0..count).map(|number| format!("SELECT {number} AS seawall_n, {parts}"));
+    let rows = list(rows, " UNION ALL ");
+    let among = if plan.is_view || plan.keys.len() == 1 {
+        // With several columns this asks for every combination of the keys' parts, but MySQL takes
+        // no other form inside a GROUP BY.
         for part in 0..plan.keys.len() {
-            parameters.extend(filled.iter().map(|key| key[part].clone()));
+            parameters.extend(filled.iter().map(|values| values[part].clone()));
         }
-        list(plan.key_columns().map(|column| format!("{column} IN {}", markers(count))), " AND ")
+        let columns = plan.key_columns().zip(&plan.keys);
+        list(columns.map(|(name, column)| is_among(&name, column, count)), " AND ")
     } else {
         parameters.extend(filled.into_iter().flatten().cloned());
-        let tuples = vec![markers(plan.keys.len()); count].join(", ");
-        format!("({}) IN ({tuples})", list(plan.key_columns(), ", "))
+        let tuple = format!("({})", Vec::from_iter(plan.keys.iter().map(marker)).join(", "));
+        format!("({}) IN ({})", list(plan.key_columns(), ", "), vec![tuple; count].join(", "))
     };
+    let has_date = plan.keys.iter().any(|column| column.class == Class::Date);
+    let select = if has_date { SELECT_ANY_DATE } else { "SELECT" };
     let sql = format!(
-        "SELECT k.seawall_n, {output} FROM ({rows}) k JOIN {table} t ON {} WHERE {among} {order}",
+        "{select} k.seawall_n, {}{output} FROM ({rows}) k JOIN {table} t ON {} WHERE {among} {order}",
+        plan.own_key_cells(),
         plan.condition()
     );
-    Statement { sql, parameters, shape: Shape::NumberedObject }
+    (sql, parameters)
+}
+
+/// The condition that `column`, which SQL calls `name`, has one of `count` parameters.
+fn is_among(name: &str, column: &Column, count: usize) -> String {
+    if column.class == Class::Time {
+        // MySQL's IN compares times as text, in which 10:00:00 isn't 10:00:00.0.
+        format!("({})", vec![format!("{name} = {}", marker(column)); count].join(" OR "))
+    } else {
+        format!("{name} IN ({})", vec![marker(column); count].join(", "))
+    }
+}
+
+/// One parameter to compare with `column`.
+fn marker(column: &Column) -> &str {
+    match column.class {
+        Class::Integer { .. } | Class::Decimal { .. } => "?",
+        // Without the cast, MySQL refuses a key that the cast would bend to fit the character set.
+        Class::Text(_) => "?",
+        _ => &column.cast,
+    }
+}
+
+/// Those of `capitals` that `column` can hold, and tells from their lower case.
+pub(in crate::sql) async fn unfolded_capitals(
+    database: &Arc<Database>,
+    column: &Column,
+    capitals: impl Iterator<Item = char>,
+) -> Result<Vec<char>, Failure> {
+    let pairs =
+        capitals.map(|capital| format!("SELECT '{capital}' AS big, '{}' AS small", lower(capital)));
+    let [big, small] = ["big", "small"].map(|letter| column.cast.replace('?', letter));
+    let sql = format!(
+        "SELECT big FROM ({}) letters \
+         WHERE NOT ({big} <=> {small}) AND HEX(CONVERT({big} USING utf8mb4)) = HEX(big)",
+        list(pairs, " UNION ALL ")
+    );
+    let rows = database.all(Statement::new(sql, Shape::Text)).await?;
+    Ok(rows.into_iter().filter_map(|mut row| cell(&mut row, 0).pop()).collect())
 }
 
 /// `table` is quoted. A view with a dot or backtick in its name passes for a table, at a cost in
@@ -96,31 +136,41 @@ pub(in crate::sql) async fn describe(
         names.into_iter().zip(columns).enumerate().map(|(position, (name, mut column))| {
             let (characters, collation) =
                 (cell(&mut answers, 2 * position), cell(&mut answers, 2 * position + 1));
-            let (class, cast) = match cell(&mut column, 1).as_str() {
-                "integer" => (Class::Integer { unsigned: false }, "CAST(? AS SIGNED)".into()),
-                "unsigned" => (Class::Integer { unsigned: true }, "CAST(? AS UNSIGNED)".into()),
-                "decimal" => {
+            let family = Family::named(&cell(&mut column, 1));
+            let cast_as = |sql_type: &str| format!("CAST(? AS {sql_type})");
+            let (class, cast) = match family {
+                Family::Integer => (Class::Integer { unsigned: false }, cast_as("SIGNED")),
+                Family::Unsigned => (Class::Integer { unsigned: true }, cast_as("UNSIGNED")),
+                Family::Decimal => {
                     let scale = cell(&mut column, 2).parse().unwrap_or(0).min(MAX_PRECISION);
                     let digits = Some((MAX_PRECISION - scale, scale));
                     (
                         Class::Decimal { digits },
-                        format!("CAST(? AS DECIMAL({MAX_PRECISION}, {scale}))"),
+                        cast_as(&format!("DECIMAL({MAX_PRECISION}, {scale})")),
                     )
                 }
-                "uuid" => (Class::Uuid, "CAST(? AS UUID)".into()),
-                "bytes" => (Class::Bytes, "?".into()),
-                "varbinary" => (Class::Text(Collation::Exact), "CAST(? AS BINARY)".into()),
-                "text" => {
-                    let cast = format!(
+                Family::Float => (Class::Float, "? + 0e0".into()),
+                Family::Double => (Class::Double, "? + 0e0".into()),
+                Family::Date | Family::DateTime => (Class::Date, cast_as("DATETIME(6)")),
+                // MySQL would read a bare parameter as a date with a time of day.
+                Family::Time => (Class::Time, "CAST(CONCAT(?) AS TIME(6))".into()),
+                Family::Uuid => (Class::Uuid, cast_as("UUID")),
+                Family::Inet4 => (Class::Other, cast_as("INET4")),
+                Family::Inet6 => (Class::Other, cast_as("INET6")),
+                Family::Bytes => (Class::Bytes, "UNHEX(?)".into()),
+                Family::Text => (
+                    Class::Text(classify(&collation)),
+                    format!(
                         "CONVERT(? USING {}) COLLATE {}",
                         quote(&characters),
                         quote(&collation)
-                    );
-                    (Class::Text(classify(&collation)), cast)
-                }
-                _ => (Class::Other, "?".into()),
+                    ),
+                ),
+                Family::Compound => (Class::Compound, "?".into()),
             };
-            Column { name, class, cast }
+            let always_has_colons =
+                matches!(family, Family::DateTime | Family::Time | Family::Inet6);
+            Column { name, class, always_has_colons, cast }
         });
     Ok(columns.collect())
 }

@@ -5,7 +5,7 @@ use mysql_common::packets::Column;
 use mysql_common::value::Value;
 
 use crate::sql::json::Cell;
-use crate::sql::statement::Parameter;
+use crate::sql::statement::{Parameter, Row};
 
 const BINARY_CHARACTER_SET: u16 = 63;
 
@@ -16,11 +16,14 @@ pub(super) fn parameter(parameter: &Parameter) -> Value {
             .map(Value::Int)
             .or_else(|_| u64::try_from(*number).map(Value::UInt))
             .unwrap_or_else(|_| number.to_string().into()),
+        Parameter::Float(number) => Value::Double(*number),
         Parameter::Decimal(text) | Parameter::Text(text) => text.into(),
+        // The query has UNHEX around it. As they are, bytes would have to be valid text.
+        Parameter::Bytes(bytes) => hex::encode(bytes).into(),
     }
 }
 
-pub(super) fn cell<'a>(value: &'a Value, column: &Column, holds_json: bool) -> Cell<'a> {
+pub(super) fn cell<'a>(value: &'a Value, column: &Column) -> Cell<'a> {
     match *value {
         Value::NULL => Cell::Null,
         Value::Int(number) => Cell::number(number),
@@ -47,14 +50,14 @@ pub(super) fn cell<'a>(value: &'a Value, column: &Column, holds_json: bool) -> C
         }
         Value::Bytes(ref bytes) => match column.column_type() {
             ColumnType::MYSQL_TYPE_DECIMAL | ColumnType::MYSQL_TYPE_NEWDECIMAL => {
-                Cell::text(without_zero_fill(bytes), true)
+                Cell::text(without_zero_fill(bytes)).embedded()
             }
-            ColumnType::MYSQL_TYPE_JSON => Cell::text(bytes, true),
+            ColumnType::MYSQL_TYPE_JSON => Cell::text(bytes).embedded(),
             ColumnType::MYSQL_TYPE_BIT => {
                 Cell::number(bytes.iter().fold(0_u64, |bits, byte| bits << 8 | u64::from(*byte)))
             }
             _ if column.character_set() == BINARY_CHARACTER_SET => Cell::bytes(bytes),
-            _ => Cell::text(bytes, holds_json),
+            _ => Cell::text(bytes),
         },
     }
 }
@@ -74,24 +77,71 @@ fn without_zero_fill(mut digits: &[u8]) -> &[u8] {
     digits
 }
 
-/// The family of a column's type, as `describe` tells them apart.
-pub(super) fn family(column: &Column) -> &'static str {
-    use ColumnType::*;
-    let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
-    let is_binary = column.character_set() == BINARY_CHARACTER_SET;
-    match column.column_type() {
-        MYSQL_TYPE_LONGLONG if is_unsigned => "unsigned",
-        MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG
-        | MYSQL_TYPE_LONGLONG => "integer",
-        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => "decimal",
-        // MariaDB's UUID and addresses are text on the wire, and the only text that is unsigned.
-        MYSQL_TYPE_STRING if is_unsigned && column.column_length() == 36 * 4 => "uuid",
-        MYSQL_TYPE_STRING if is_unsigned => "other",
-        MYSQL_TYPE_VAR_STRING if is_binary => "varbinary",
-        MYSQL_TYPE_STRING | MYSQL_TYPE_BLOB if is_binary => "bytes",
-        MYSQL_TYPE_STRING | MYSQL_TYPE_BLOB | MYSQL_TYPE_VAR_STRING | MYSQL_TYPE_VARCHAR => "text",
-        _ => "other",
+/// The types that keys are matched with in one way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Integer,
+    Unsigned,
+    Decimal,
+    Float,
+    Double,
+    Date,
+    DateTime,
+    Time,
+    Uuid,
+    Inet4,
+    Inet6,
+    Bytes,
+    Text,
+    /// JSON, shapes and vectors.
+    Compound,
+}
+
+impl Family {
+    fn of(column: &Column) -> Self {
+        use ColumnType::*;
+        let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+        match column.column_type() {
+            MYSQL_TYPE_LONGLONG if is_unsigned => Self::Unsigned,
+            MYSQL_TYPE_BIT => Self::Unsigned,
+            MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG
+            | MYSQL_TYPE_LONGLONG | MYSQL_TYPE_YEAR => Self::Integer,
+            MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => Self::Decimal,
+            MYSQL_TYPE_FLOAT => Self::Float,
+            MYSQL_TYPE_DOUBLE => Self::Double,
+            MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => Self::Date,
+            MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => Self::DateTime,
+            MYSQL_TYPE_TIME => Self::Time,
+            MYSQL_TYPE_JSON | MYSQL_TYPE_GEOMETRY | MYSQL_TYPE_VECTOR => Self::Compound,
+            // MariaDB's UUID and addresses are text on the wire, and the only text that is
+            // unsigned. Their lengths tell them apart, at four bytes a character.
+            MYSQL_TYPE_STRING if is_unsigned => match column.column_length() / 4 {
+                36 => Self::Uuid,
+                15 => Self::Inet4,
+                _ => Self::Inet6,
+            },
+            // MariaDB describes each parameter so.
+            MYSQL_TYPE_NULL => Self::Text,
+            _ if column.character_set() == BINARY_CHARACTER_SET => Self::Bytes,
+            _ => Self::Text,
+        }
     }
+
+    /// The reverse of the name that [`description`] gives it.
+    pub(super) fn named(name: &str) -> Self {
+        use Family::*;
+        let others = [
+            Integer, Unsigned, Decimal, Float, Double, Date, DateTime, Time, Uuid, Inet4, Inet6,
+            Bytes, Compound,
+        ];
+        others.into_iter().find(|family| format!("{family:?}") == name).unwrap_or(Text)
+    }
+}
+
+/// The name, [`Family`] and scale of a column or a parameter.
+pub(super) fn description(column: &Column) -> Row {
+    let family = format!("{:?}", Family::of(column));
+    [column.name_str().into_owned(), family, column.decimals().to_string()].map(Some).into()
 }
 
 /// Whether it looks as MariaDB's JSON does: a table's long text, with a binary collation.

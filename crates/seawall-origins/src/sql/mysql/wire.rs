@@ -50,7 +50,7 @@ pub(super) struct Wire {
 #[derive(Clone)]
 pub(super) struct Prepared {
     pub id: u32,
-    pub parameters: usize,
+    pub parameters: Arc<[Column]>,
     pub columns: Arc<[Column]>,
 }
 
@@ -153,7 +153,7 @@ impl Wire {
     pub async fn prepare(&mut self, sql: &str) -> Result<Prepared, Error> {
         self.send(Command::COM_STMT_PREPARE, sql).await?;
         let statement: StmtPacket = ParseBuf(self.read().await?).parse(())?;
-        let parameters = self.read_columns(statement.num_params().into()).await?.len();
+        let parameters = self.read_columns(statement.num_params().into()).await?;
         let columns = self.read_columns(statement.num_columns().into()).await?;
         Ok(Prepared { id: statement.statement_id(), parameters, columns })
     }

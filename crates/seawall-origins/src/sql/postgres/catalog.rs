@@ -19,6 +19,9 @@ pub(in crate::sql) const TABLES: &str = "
       AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
     ORDER BY 1, 2, array_position(p.conkey, a.attnum)";
 
+const TYPES_WITH_COLONS: &[&str] =
+    &["time", "timetz", "timestamp", "timestamptz", "tsrange", "tstzrange", "macaddr", "macaddr8"];
+
 /// `table` is quoted.
 pub(in crate::sql) async fn is_view(
     database: &Arc<Database>,
@@ -37,12 +40,16 @@ pub(in crate::sql) async fn describe(
     let sql = format!("SELECT json_object_keys(row_to_json(r.*)) FROM (SELECT q.* FROM {row}) r");
     let names = database.all(Statement::new(sql, Shape::Text)).await?;
     let names: Vec<_> = names.into_iter().map(|mut row| cell(&mut row, 0)).collect();
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
     let facts = names.iter().enumerate().map(|(position, name)| {
         let column = format!("q.{}", Dialect::Postgres.quote(name));
         format!("({position}, pg_typeof({column})::oid, pg_collation_for({column}::text))")
     });
     let facts = list(facts, ", ");
-    // A domain compares as the type beneath it.
+    // A domain compares as the type beneath it. Arrays, records and shapes are compound, as is
+    // whatever has a JSON form of its own.
     let sql = format!(
         "WITH RECURSIVE facts(place, kind, collated) AS (
              SELECT v.* FROM {row}, LATERAL (VALUES {facts}) v
@@ -50,7 +57,10 @@ pub(in crate::sql) async fn describe(
              SELECT place, typbasetype, collated
              FROM facts JOIN pg_type ON oid = kind WHERE typtype = 'd'
          )
-         SELECT format_type(t.oid, -1), t.typname::text, t.typtype::text, c.collisdeterministic::text
+         SELECT format_type(t.oid, -1), t.typname::text, t.typtype::text, c.collisdeterministic::text,
+             (t.typcategory IN ('A', 'C', 'G') OR t.typname IN ('json', 'jsonb') OR EXISTS (
+                 SELECT FROM pg_cast WHERE castsource = t.oid AND casttarget = 'json'::regtype
+             ))::text
          FROM facts JOIN pg_type t ON t.oid = kind
          LEFT JOIN pg_collation c ON c.oid = collated::regcollation
          WHERE t.typtype <> 'd' ORDER BY place"
@@ -58,7 +68,7 @@ pub(in crate::sql) async fn describe(
     let facts = database.all(Statement::new(sql, Shape::Text)).await?;
     let mut columns = Vec::new();
     for (name, mut facts) in names.into_iter().zip(facts) {
-        let [cast, kind, family, deterministic] =
+        let [cast, kind, family, deterministic, compound] =
             std::array::from_fn(|position| cell(&mut facts, position));
         let class = match kind.as_str() {
             "int2" | "int4" | "int8" => Class::Integer { unsigned: false },
@@ -68,29 +78,29 @@ pub(in crate::sql) async fn describe(
             "text" | "varchar" | "bpchar" => Class::Text(Collation::Loose),
             "citext" => Class::Text(citext_collation(database).await?),
             "bytea" => Class::Bytes,
+            _ if compound == "true" => Class::Compound,
             _ if family == "e" => Class::Text(Collation::Exact),
             _ => Class::Other,
         };
         // The widest integer compares with them all, and stays right when the column is widened.
         let cast = if matches!(class, Class::Integer { .. }) { "bigint".to_owned() } else { cast };
-        columns.push(Column { name, class, cast });
+        let always_has_colons = TYPES_WITH_COLONS.contains(&kind.as_str());
+        columns.push(Column { name, class, always_has_colons, cast });
     }
     Ok(columns)
 }
 
 /// `citext` ignores what `lower` changes in the database's locale.
 async fn citext_collation(database: &Arc<Database>) -> Result<Collation, Failure> {
-    let lowered = match database.all(Statement::new("SELECT lower('IÉΣ')", Shape::Text)).await {
+    let lowered = match database.all(Statement::new("SELECT lower('IÉ')", Shape::Text)).await {
         Ok(rows) => cell(&mut rows.concat(), 0),
-        // The database's encoding lacks one of these letters.
-        Err(Failure::Data(_)) => return Ok(Collation::PartlyCaseless),
+        // The database's encoding lacks that letter.
+        Err(Failure::Data(_)) => return Ok(Collation::Loose),
         Err(failure) => return Err(failure),
     };
     Ok(match lowered.as_str() {
-        "iÉΣ" => Collation::AsciiCaseless,
-        "iéσ" => Collation::Caseless,
-        // ICU makes `ς` of a final `Σ`.
-        _ if lowered.starts_with('i') => Collation::PartlyCaseless,
+        "iÉ" => Collation::AsciiCaseless,
+        _ if lowered.starts_with('i') => Collation::Loose,
         _ => Collation::Turkish,
     })
 }

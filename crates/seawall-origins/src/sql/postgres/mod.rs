@@ -7,6 +7,7 @@ mod cancel;
 mod catalog;
 mod connect;
 mod password;
+mod row_security;
 mod settings;
 mod sql;
 
@@ -19,6 +20,7 @@ use bytes::BytesMut;
 pub(super) use catalog::{TABLES, describe, is_view};
 use futures_util::future::{BoxFuture, MaybeDone};
 use futures_util::{FutureExt, TryStreamExt};
+pub(super) use row_security::{check_emptiness, check_row_security};
 use seawall::url::Url;
 pub(super) use sql::batch;
 use tokio_postgres::Client;
@@ -99,10 +101,10 @@ impl Connection {
         // Every result is text, because another type could make the client prepare a named
         // statement to look it up.
         let sql = match statement.shape {
-            Shape::Object | Shape::Columns => {
+            Shape::Object | Shape::Columns | Shape::Parameters => {
                 &format!("SELECT row_to_json(q.*)::text FROM {} q", nested(&statement.sql))
             }
-            Shape::Text | Shape::NumberedObject => &statement.sql,
+            Shape::Text | Shape::TextThenObject { .. } => &statement.sql,
         };
         let inferred = Type::new(String::new(), 0, Kind::Pseudo, String::new());
         let parameters = statement.parameters.iter().map(|parameter| (parameter, inferred.clone()));

@@ -2,10 +2,10 @@
 
 use crate::sql::dialect::list;
 use crate::sql::plan::Plan;
-use crate::sql::statement::{Parameter, Shape, Statement};
+use crate::sql::statement::Parameter;
 
 /// Each part of the keys goes as one array, so the text is the same for any number of keys.
-pub(in crate::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+pub(in crate::sql) fn batch(plan: &Plan, lookups: &[Vec<Parameter>]) -> (String, Vec<Parameter>) {
     let Plan { table, input, output, order, .. } = plan;
     let arrays =
         plan.keys.iter().zip(1..).map(|(key, number)| format!("${number}::{}[]", key.cast));
@@ -33,24 +33,23 @@ pub(in crate::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
     } else {
         format!("(SELECT row_to_json(r.*) FROM (SELECT {output}) r)")
     };
-    let names = list(plan.list_columns(), ", ");
+    let (names, own_key) = (list(plan.list_columns(), ", "), plan.own_key_cells());
     let sql = format!(
-        "SELECT (k.seawall_n - 1)::text AS seawall_n, {object}::text AS seawall_row \
+        "SELECT (k.seawall_n - 1)::text AS seawall_n, {own_key}{object}::text AS seawall_row \
          FROM unnest({arrays}) WITH ORDINALITY k({names}, seawall_n) JOIN {rows} t ON \
          {condition} {order}"
     );
-    let parameters =
-        (0..plan.keys.len()).map(|part| array(keys.iter().map(|key| &key[part]))).collect();
-    Statement { sql, parameters, shape: Shape::NumberedObject }
+    let parameters = (0..plan.keys.len())
+        .map(|part| array(lookups.iter().map(|values| &values[part])))
+        .collect();
+    (sql, parameters)
 }
 
 fn array<'a>(items: impl Iterator<Item = &'a Parameter>) -> Parameter {
-    let items = items.map(|item| match item {
-        Parameter::Null => "NULL".to_owned(),
-        Parameter::Int(number) => number.to_string(),
-        Parameter::Decimal(text) | Parameter::Text(text) => {
-            format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-        }
+    let items = items.map(|item| match (item, item.text()) {
+        (_, None) => "NULL".to_owned(),
+        (Parameter::Int(_), Some(number)) => number,
+        (_, Some(text)) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
     });
     Parameter::Text(format!("{{{}}}", list(items, ",")))
 }

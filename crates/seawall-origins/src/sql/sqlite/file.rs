@@ -155,7 +155,8 @@ impl File {
                 (Shaper::new(statement.shape, row.as_ref().column_names()), holds_json)
             });
             let row = shaper.row(holds_json.iter().enumerate().map(|(at, holds_json)| {
-                cell(row.get_ref_unwrap(at), *holds_json, statement.shape)
+                let cell = cell(row.get_ref_unwrap(at));
+                if *holds_json { cell.embedded() } else { cell }
             }));
             size += size_of::<Row>() + row.iter().flatten().map(String::len).sum::<usize>();
             chunk.push(row);

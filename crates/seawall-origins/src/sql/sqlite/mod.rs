@@ -15,9 +15,10 @@ use file::File;
 use parking_lot::Mutex;
 use readers::Readers;
 use rusqlite::ErrorCode;
-pub(super) use sql::{TABLES, batch, describe};
+pub(super) use sql::{TABLES, batch, describe, describe_table};
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, spawn_blocking};
+pub(super) use values::parameters;
 
 use super::statement::{Rows, Statement};
 use crate::Failure;

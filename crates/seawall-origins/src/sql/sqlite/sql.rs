@@ -16,45 +16,62 @@ pub(in crate::sql) const TABLES: &str = "
     WHERE t.schema = 'main' AND t.type <> 'shadow' AND t.name NOT GLOB 'sqlite_*'
     ORDER BY t.name, c.pk";
 
-pub(in crate::sql) fn batch(plan: &Plan, keys: &[Vec<Parameter>]) -> Statement {
+pub(in crate::sql) fn batch(plan: &Plan, lookups: &[Vec<Parameter>]) -> (String, Vec<Parameter>) {
     let Plan { table, output, order, .. } = plan;
     // Rounding the number up leaves few statements to prepare. NULL matches no row.
-    let (count, width) = (keys.len().next_power_of_two(), plan.keys.len());
-    let mut parameters = keys.concat();
+    let (count, width) = (lookups.len().next_power_of_two(), plan.keys.len());
+    let mut parameters = lookups.concat();
     parameters.resize(count * width, Parameter::Null);
 
     let marker = |number: usize, part: usize| format!("?{}", number * width + part + 1);
     let row =
         |number| format!("({number}, {})", list((0..width).map(|part| marker(number, part)), ", "));
-    let mut keys = format!("VALUES {}", list((0..count).map(row), ", "));
+    let rows = list((0..count).map(row), ", ");
     let (names, mut condition) = (list(plan.list_columns(), ", "), plan.condition());
     let mut narrowed = Vec::new();
     for (part, (column, name)) in plan.key_columns().zip(plan.list_columns()).enumerate() {
-        let mut values: Vec<_> = (0..count).map(|number| marker(number, part)).collect();
-        if matches!(plan.keys[part].class, Class::Untyped(_)) {
-            // It may hold a number as text, so each key is listed in that form too.
-            let others = plan
-                .list_columns()
-                .map(|other| if other == name { format!("{name} || ''") } else { other });
-            keys = format!(
-                "WITH k(seawall_n, {names}) AS ({keys}) \
-                 SELECT * FROM k UNION SELECT seawall_n, {} FROM k",
-                list(others, ", ")
-            );
-            values.extend((0..count).map(|number| format!("{} || ''", marker(number, part))));
-            // A view's CAST converts the key, and then both forms would find one row.
-            condition += &format!(" AND (typeof({column}) = 'text') = (typeof(k.{name}) = 'text')");
-        }
-        narrowed.push(format!("{column} IN ({})", values.join(", ")));
+        // A key may be asked for as a number and as text. SQLite would convert one to the other,
+        // and then both would find the same row.
+        condition += &format!(" AND (typeof({column}) = 'text') = (typeof(k.{name}) = 'text')");
+        let markers = list((0..count).map(|number| marker(number, part)), ", ");
+        narrowed.push(format!("{column} IN ({markers})"));
     }
     // The join implies the WHERE, but only in that form does it reach inside a view.
     let sql = format!(
-        "WITH seawall_keys(seawall_n, {names}) AS ({keys}) \
-         SELECT k.seawall_n, {output} FROM seawall_keys k JOIN {table} t ON {condition} \
+        "WITH seawall_keys(seawall_n, {names}) AS (VALUES {rows}) \
+         SELECT k.seawall_n, {}{output} FROM seawall_keys k JOIN {table} t ON {condition} \
          WHERE {} {order}",
+        plan.own_key_cells(),
         narrowed.join(" AND ")
     );
-    Statement { sql, parameters, shape: Shape::NumberedObject }
+    (sql, parameters)
+}
+
+/// The columns of `table`, which is quoted.
+///
+/// A column may have a collation that only the application defines. SQLite reads such a column,
+/// but not from a subquery, which [`describe`] needs. So then each column is described alone.
+pub(in crate::sql) async fn describe_table(
+    database: &Arc<Database>,
+    table: &str,
+) -> Result<Vec<Column>, Failure> {
+    let all = format!("SELECT * FROM {table}");
+    match describe(database, &all).await {
+        Err(Failure::Mistake(_)) => {}
+        outcome => return outcome,
+    }
+    let mut columns = Vec::new();
+    for mut row in database.all(Statement::new(all, Shape::Columns)).await? {
+        let name = cell(&mut row, 0);
+        let alone = format!("SELECT t.{} FROM {table} t", Dialect::Sqlite.quote(&name));
+        match describe(database, &alone).await {
+            Err(Failure::Mistake(_)) => {
+                columns.push(column(name, &cell(&mut row, 1), Collation::Loose))
+            }
+            described => columns.extend(described?),
+        }
+    }
+    Ok(columns)
 }
 
 pub(in crate::sql) async fn describe(
@@ -78,20 +95,20 @@ pub(in crate::sql) async fn describe(
     );
     let mut answers = database.all(Statement::new(sql, Shape::Text)).await?.concat();
 
-    let columns =
-        names.into_iter().zip(columns).enumerate().map(|(position, (name, mut column))| {
-            let collation = match cell(&mut answers, position).as_str() {
-                "00" => Collation::Exact,
-                "10" => Collation::AsciiCaseless,
-                _ => Collation::Loose,
-            };
-            Column {
-                name,
-                class: class(&cell(&mut column, 1).to_ascii_uppercase(), collation),
-                cast: String::new(),
-            }
-        });
+    let columns = names.into_iter().zip(columns).enumerate().map(|(position, (name, mut row))| {
+        let collation = match cell(&mut answers, position).as_str() {
+            "00" => Collation::Exact,
+            "10" => Collation::AsciiCaseless,
+            _ => Collation::Loose,
+        };
+        column(name, &cell(&mut row, 1), collation)
+    });
     Ok(columns.collect())
+}
+
+fn column(name: String, declared_type: &str, collation: Collation) -> Column {
+    let class = class(&declared_type.to_ascii_uppercase(), collation);
+    Column { name, class, always_has_colons: false, cast: String::new() }
 }
 
 /// Follows SQLite's rules of affinity, in their order.
@@ -99,11 +116,9 @@ fn class(declared: &str, collation: Collation) -> Class {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
     if has(&["INT"]) {
         Class::Integer { unsigned: false }
-    } else if has(&["CHAR", "CLOB", "TEXT", "UUID", "GUID"]) {
+    } else if has(&["CHAR", "CLOB", "TEXT"]) {
         Class::Text(collation)
-    } else if has(&["BLOB"]) {
-        Class::Bytes
-    } else if matches!(declared, "" | "ANY") {
+    } else if matches!(declared, "" | "ANY") || has(&["BLOB", "UUID", "GUID"]) {
         Class::Untyped(collation)
     } else if has(&["NUM", "DEC"]) {
         Class::Decimal { digits: None }

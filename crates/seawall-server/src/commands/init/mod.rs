@@ -1,19 +1,21 @@
 //! `seawall init`: prints a config that serves a database's tables.
 
+mod route;
+mod secrets;
+
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use seawall_origins::sql::{Class, Collation, Column, TableName};
-use seawall_origins::template::{Kind, Template};
 use seawall_origins::{Address, Client};
 
+use self::route::{NoRoute, Route};
 use crate::config::secrets::expand_url;
 
 const PASSWORD_VARIABLE: &str = "DATABASE_PASSWORD";
 
-/// Prints a route for each table that has a primary key.
+/// Prints a route for each table whose rows can be read through its primary key.
 pub async fn run(url: &str) -> Result<()> {
     let url = if Path::new(url).is_file() { format!("sqlite://{url}") } else { url.to_owned() };
     let in_url = |problem| anyhow!("the URL: {problem}");
@@ -46,22 +48,21 @@ pub async fn run(url: &str) -> Result<()> {
          [origin.{}]\nurl = {origin_url}\n",
         toml_key(&origin)
     );
-    let mut names = HashSet::new();
+    let (mut names, mut reasons) = (HashSet::new(), Vec::new());
     for table in &tables {
-        let columns = match database.columns(&table.name).await {
-            Err(failure) if failure.is_passing() => return Err(failure.into()),
-            columns => columns.map_err(|failure| format!("it can't be read ({failure})")),
-        };
         let name = unique(&mut names, identifier(&table.name));
-        config += &columns
-            .and_then(|columns| route(&name, &origin, table, &columns))
-            .unwrap_or_else(|reason| {
-                format!(
-                    "\n# No route for {}: {}.\n",
-                    table.name.escape_debug(),
-                    reason.replace(char::is_control, " ")
-                )
-            });
+        match Route::choose(&database, &name, table).await {
+            Ok(route) => config += &route_section(&name, &origin, &table.name, &route),
+            Err(NoRoute::Unreachable(failure)) => return Err(failure.into()),
+            Err(NoRoute::Because(reason)) => {
+                let reason = one_line(&format!("No route for {}: {reason}.", table.name));
+                config += &format!("\n# {reason}\n");
+                reasons.push(reason);
+            }
+        }
+    }
+    if reasons.len() == tables.len() {
+        bail!("no table can have a route; write one with a `query`\n{}", reasons.join("\n"));
     }
     std::io::stdout().write_all(config.as_bytes())?;
     if needs_password {
@@ -84,56 +85,37 @@ fn origin(address: &Address, url: &str) -> (String, String) {
     (name, url.replace(STAND_IN, &format!("${{{PASSWORD_VARIABLE}}}")))
 }
 
-fn route(
-    name: &str,
-    origin: &str,
-    table: &TableName,
-    columns: &[Column],
-) -> Result<String, String> {
-    if table.key.is_empty() {
-        return Err("it has no primary key".into());
-    }
-    let mut key = name.to_owned();
-    for part in &table.key {
-        let column = columns
-            .iter()
-            .find(|column| column.name == *part)
-            .ok_or("its primary key can't be read")?;
-        let kind = match column.class {
-            Class::Integer { .. } => Kind::Int,
-            Class::Decimal { .. } => Kind::Decimal,
-            Class::Uuid => Kind::Uuid,
-            Class::Text(Collation::Caseless) => Kind::Lower,
-            Class::Text(Collation::AsciiCaseless | Collation::PartlyCaseless)
-            | Class::Untyped(Collation::AsciiCaseless) => Kind::AsciiLower,
-            Class::Bytes => return Err("its primary key holds bytes, which takes a `query`".into()),
-            _ if table.key.last() == Some(part) => Kind::Rest,
-            Class::Text(_) | Class::Untyped(_) | Class::Other => Kind::Text,
-        };
-        key += &format!(":{}", kind.placeholder(part));
-    }
-    if !Template::parse(&key)
-        .is_ok_and(|key| key.placeholders().map(|placeholder| &placeholder.name).eq(&table.key))
-    {
-        return Err("the name of its primary key can't be a placeholder".into());
-    }
-    let mut names: Vec<_> = columns.iter().map(|column| toml_text(&column.name)).collect();
+fn route_section(name: &str, origin: &str, table: &str, route: &Route) -> String {
+    let note = match route.secret_columns.join(", ") {
+        names if names.is_empty() => String::new(),
+        names => format!("# Left out, as they look like secrets: {}.\n", one_line(&names)),
+    };
+    let mut names: Vec<_> = route.columns.iter().map(|column| toml_text(column)).collect();
     if names.iter().map(|name| name.len() + 2).sum::<usize>() > 88 {
         names = vec![format!("\n    {},\n", names.join(",\n    "))];
     }
-    Ok(format!(
-        "\n[route.{}]\nkey = {}\norigin = {}\ntable = {}\ncolumns = [{}]\nttl = \"5m\"\n",
+    format!(
+        "\n[route.{}]\nkey = {}\norigin = {}\ntable = {}\n{note}columns = [{}]\nttl = \"5m\"\n",
         toml_key(name),
-        toml_text(&key),
+        toml_text(&route.key.to_string()),
         toml_text(origin),
-        toml_text(&table.name),
+        toml_text(table),
         names.join(", ")
-    ))
+    )
+}
+
+/// Keeps a name or a message from ending the comment that it is in.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 /// `Order Lines` becomes `order_lines`.
 fn identifier(name: &str) -> String {
+    // A cache's name has at most 200 bytes, and Seawall may add to this one.
+    const MAX_LEN: usize = 160;
     let name = name.to_lowercase();
+    let name: String =
+        name.char_indices().take_while(|(at, _)| *at < MAX_LEN).map(|(_, it)| it).collect();
     let words: Vec<_> = name
         .split(|character: char| !character.is_alphanumeric())
         .filter(|word| !word.is_empty())

@@ -1,0 +1,122 @@
+//! One `[route.NAME]`, ready to serve.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use seawall::{Error, Leased, Seawall};
+use tokio::sync::OnceCell;
+
+use super::cache::{self, Cache, Purpose, Value};
+use super::origin::Origin;
+use super::source::Source;
+use super::{Window, alias};
+use crate::config::{ConfigError, RouteSettings};
+
+/// A key template with its cache and its source of values.
+pub struct Route {
+    /// Its name in the config.
+    pub name: String,
+    /// Its key template, as written.
+    pub template: String,
+    /// Takes keys in their one spelling, as [`Routes::resolve`](super::Routes::resolve) gives them.
+    /// Read values through [`Self::get`] instead, which knows about aliases.
+    pub cache: Cache,
+    /// False if the application loads for itself.
+    pub loads: bool,
+    pub(crate) window: Window,
+    pub(super) settings: RouteSettings,
+    pub(super) origin: Option<Arc<Origin>>,
+    pub(super) source: Source,
+    warmed: OnceCell<()>,
+}
+
+impl Route {
+    /// Asks nothing of the origin yet.
+    pub(super) fn new(
+        wall: &Seawall,
+        settings: &RouteSettings,
+        origin: Option<&Arc<Origin>>,
+        purpose: Purpose,
+    ) -> Result<Self, ConfigError> {
+        let source = Source::new(settings, origin.map(|origin| &origin.client));
+        Ok(Self {
+            name: settings.name.clone(),
+            template: settings.key.to_string(),
+            cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source, purpose)?,
+            loads: settings.lookup.is_some(),
+            window: Window::new(),
+            settings: settings.clone(),
+            origin: origin.cloned(),
+            source,
+            warmed: OnceCell::new(),
+        })
+    }
+
+    /// The value of a key in its one spelling.
+    pub async fn get(&self, key: &str) -> Result<Option<Value>, Error> {
+        self.answer(key, self.cache.get(key).await?).await
+    }
+
+    /// The key's value, or the right to load it.
+    pub async fn lease(&self, key: &str, wait: Option<Duration>) -> Result<Leased<Vec<u8>>, Error> {
+        let mut leased = self.cache.lease(key, wait).await?;
+        leased.value = self.answer(key, leased.value).await?;
+        Ok(leased)
+    }
+
+    /// What a client gets for a key whose entry has `value`.
+    async fn answer(&self, key: &str, value: Option<Value>) -> Result<Option<Value>, Error> {
+        match value {
+            Some(value) if self.may_be_alias(&value) => {
+                Box::pin(alias::follow(&self.cache, key, value)).await
+            }
+            value => Ok(value),
+        }
+    }
+
+    /// Lends the value to `inspect`, if this process has it at hand. It never allocates.
+    #[inline]
+    pub fn try_inspect<R>(
+        &self,
+        key: &str,
+        inspect: impl FnOnce(Option<&Vec<u8>>) -> R,
+    ) -> Option<R> {
+        let unless_alias = |value: Option<&Vec<u8>>| {
+            (!value.is_some_and(|value| self.may_be_alias(value))).then(|| inspect(value))
+        };
+        self.cache.try_inspect(key, unless_alias).flatten()
+    }
+
+    #[inline]
+    fn may_be_alias(&self, value: &[u8]) -> bool {
+        alias::may_name_own_keys(value) && self.source.table().is_some()
+    }
+
+    /// Loads the keys of `warm_query`, once. What fails is logged, and left to be loaded when it is
+    /// read.
+    pub(super) async fn warm_up(&self) {
+        let Some(list) = &self.source.warm_up else { return };
+        let route = self.name.as_str();
+        let warm = || async {
+            let keys = list.keys().filter_map(|key| {
+                if let Err(error) = &key {
+                    tracing::warn!(route, error = error.to_string(), "warm_query failed");
+                }
+                ready(key.ok())
+            });
+            let warmed = self.cache.warm(keys).await;
+            match &warmed.first_error {
+                Some(error) => {
+                    let (failed, error) = (warmed.failed, error.to_string());
+                    tracing::warn!(route, failed, error, "keys failed to warm");
+                }
+                None => {
+                    tracing::info!(route, found = warmed.found, absent = warmed.absent, "warmed")
+                }
+            }
+        };
+        self.warmed.get_or_init(warm).await;
+    }
+}
