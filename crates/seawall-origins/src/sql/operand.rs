@@ -63,7 +63,7 @@ impl Tokens<'_> {
     fn operand(&self, at: usize) -> (usize, usize) {
         let (mut first, mut last) = (at, at);
         loop {
-            while self.after(last) == "::" {
+            while is(self.after(last), &["::", "."]) {
                 last += 2;
             }
             let (before, after) = (self.before(first), self.after(last));
@@ -144,7 +144,7 @@ mod tests {
         let conditions: &[(&str, &[Use])] = &[
             ("id = {x}", &[Equal]),
             ("{x}=id OR slug = /* < */ {x} ORDER BY 1", &[Equal, Equal]),
-            ("id = {x}::uuid AND day = CAST({x} AS date)", &[Equal, Equal]),
+            ("id = {x}::shop.id AND day = CAST({x} AS date)", &[Equal, Equal]),
             ("id IN (1, {x}) AND (a, b) = ({x}, ({x}))", &[Equal, Equal, Equal]),
             ("{x} = ANY (tags) OR {x} IN (a, b)", &[Equal, Equal]),
             ("NOT gone AND a IS NOT NULL AND (id = {x})", &[Equal]),

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
+use futures_util::{TryFutureExt, TryStreamExt};
 
 use super::dialect::nested;
 use super::json::{RowsPerKey, Value};
 use super::memo::Memo;
+use super::mysql::Counterpart;
 use super::operand::{self, Use};
 use super::statement::{Parameter, Shape, Statement, cell};
-use super::{Database, Dialect, mysql, postgres};
+use super::{Blamed, Database, Dialect, mysql, postgres};
 use crate::Failure;
 use crate::template::{Kind, Pattern, Template};
 
@@ -20,8 +21,8 @@ pub struct Query {
     sql: Pattern,
     references: Vec<Reference>,
     rows_per_key: RowsPerKey,
-    /// For each of `references`.
-    counterparts: Memo<Vec<mysql::Counterpart>>,
+    /// What the database compares each of `references` with. Only MySQL's are known.
+    counterparts: Memo<Vec<Counterpart>>,
 }
 
 /// One place where the query names a placeholder.
@@ -58,9 +59,9 @@ impl Query {
     }
 
     /// Has the database check the SQL anew.
-    pub async fn check(&self) -> Result<(), Failure> {
+    pub async fn check(&self) -> Result<(), Blamed> {
         self.counterparts.forget();
-        self.counterparts.get(|| self.examine()).await.map(drop)
+        self.counterparts().await.map(drop)
     }
 
     /// The value for a key whose placeholders have these texts.
@@ -68,7 +69,7 @@ impl Query {
         if texts.iter().any(|text| text.contains('\0')) {
             return Ok(None);
         }
-        let counterparts = self.counterparts.get(|| self.examine()).await?;
+        let counterparts = self.counterparts().await.map_err(|(_, failure)| failure)?;
         let arguments =
             self.references.iter().zip(&*counterparts).map(|(reference, counterpart)| {
                 reference.argument(texts[reference.position], *counterpart)
@@ -88,9 +89,13 @@ impl Query {
         value.finish(self.rows_per_key)
     }
 
+    async fn counterparts(&self) -> Result<Arc<Vec<Counterpart>>, Blamed> {
+        self.counterparts.get(|| self.examine().map_err(|failure| ("query", failure))).await
+    }
+
     /// Tries the SQL as a subquery, which nothing but a SELECT can be. Then finds out what MySQL
     /// compares each placeholder with.
-    async fn examine(&self) -> Result<Vec<mysql::Counterpart>, Failure> {
+    async fn examine(&self) -> Result<Vec<Counterpart>, Failure> {
         let dialect = self.database.dialect();
         let query = self.statement(&vec![NULL; self.references.len()]);
         let sql = match dialect {
@@ -107,7 +112,7 @@ impl Query {
             Dialect::Postgres => postgres::check_row_security(&self.database, &query).await?,
             Dialect::Sqlite => {}
         }
-        Ok(vec![mysql::Counterpart::Unknown; self.references.len()])
+        Ok(vec![Counterpart::Unknown; self.references.len()])
     }
 
     /// Answers a key of which the database has refused some part, without saying which:
@@ -162,7 +167,7 @@ impl Query {
 impl Reference {
     /// MySQL compares a number with text as two floats, and takes `42abc` for 42 and `admin` for 0.
     /// So it is sent text for a column of text, and nothing that isn't of its column's type.
-    fn argument(&self, text: &str, counterpart: mysql::Counterpart) -> Result<Argument, Failure> {
+    fn argument(&self, text: &str, counterpart: Counterpart) -> Result<Argument, Failure> {
         let is_matched = matches!(self.used_as, Use::Equal | Use::Unequal);
         let parameter = match (self.kind, self.used_as) {
             (_, Use::Equal) if !counterpart.takes(text) => Parameter::Null,
@@ -171,9 +176,7 @@ impl Reference {
                     "the key isn't of the type that the query compares it with; {CAST_REMEDY}"
                 )));
             }
-            _ if is_matched && counterpart == mysql::Counterpart::Text => {
-                Parameter::Text(text.into())
-            }
+            _ if is_matched && counterpart == Counterpart::Text => Parameter::Text(text.into()),
             (Kind::Int, _) => text.parse().map_or(Parameter::Decimal(text.into()), Parameter::Int),
             (Kind::Decimal, _) => Parameter::Decimal(text.into()),
             _ => Parameter::Text(text.into()),

@@ -1,6 +1,7 @@
 //! Reads some of a table's real rows through their own keys, which shows what its schema can't.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use seawall::MAX_KEY_LEN;
 
@@ -20,8 +21,19 @@ const SAMPLE_SIZE_WITH_MANY: usize = 100;
 /// Bounds the memory that large rows take.
 const KEYS_IN_BATCH: usize = 50;
 
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A view may take minutes to give any rows without a key, and still serve each key fast. So it is
+/// no failure if time runs out, here or in the database.
+pub(super) async fn check(table: &Table) -> Result<Option<usize>, Blamed> {
+    match tokio::time::timeout(TIMEOUT, read_through_keys(table)).await {
+        Err(_) | Ok(Err((_, Failure::Busy(_)))) => Ok(None),
+        Ok(rows) => rows.map(Some),
+    }
+}
+
 /// The number of rows whose keys were tried.
-pub(super) async fn check(table: &Table) -> Result<usize, Blamed> {
+async fn read_through_keys(table: &Table) -> Result<usize, Blamed> {
     let plan = table.plan().await?;
     let size = match table.rows_per_key {
         RowsPerKey::One => SAMPLE_SIZE,

@@ -81,9 +81,9 @@ impl Table {
         self.plan().await.map(drop)
     }
 
-    /// Reads some of the table's rows through their own keys, and tells how many. Fails if one
-    /// isn't found.
-    pub async fn check_sample(&self) -> Result<usize, Blamed> {
+    /// Reads some of the table's rows through their own keys, and fails if one isn't found. Tells how
+    /// many there were, unless the database took too long.
+    pub async fn check_sample(&self) -> Result<Option<usize>, Blamed> {
         sample::check(self).await
     }
 

@@ -17,11 +17,11 @@ struct Node {
     /// Where a placeholder leads: it skips to the next `:`.
     placeholder: Option<usize>,
     /// The templates that end here.
-    closed: Vec<usize>,
+    ending: Vec<usize>,
     /// The templates whose `rest` begins here.
-    open: Vec<usize>,
-    /// The templates that lead through here.
-    beyond: Vec<usize>,
+    with_rest: Vec<usize>,
+    /// The templates that end here or further on.
+    reachable: Vec<usize>,
 }
 
 impl Index {
@@ -30,7 +30,7 @@ impl Index {
         let mut index = Self { templates: Vec::new(), nodes: vec![Node::default()] };
         for (position, template) in templates.iter().enumerate() {
             let mut node = 0;
-            index.nodes[node].beyond.push(position);
+            index.nodes[node].reachable.push(position);
             for (depth, segment) in template.segments.iter().enumerate() {
                 for byte in (depth > 0).then_some(b':').into_iter().chain(segment.prefix.bytes()) {
                     node = index.child(node, Some(byte), position);
@@ -43,7 +43,8 @@ impl Index {
                 }
             }
             let node = &mut index.nodes[node];
-            if template.rest.is_some() { &mut node.open } else { &mut node.closed }.push(position);
+            if template.rest.is_some() { &mut node.with_rest } else { &mut node.ending }
+                .push(position);
         }
         Self { templates, ..index }
     }
@@ -86,10 +87,10 @@ impl Index {
     fn search(&self, node: usize, mut rest: &[u8], accept: &mut impl FnMut(usize) -> bool) -> bool {
         let mut node = &self.nodes[node];
         loop {
-            if let [only] = node.beyond[..] {
+            if let [only] = node.reachable[..] {
                 return accept(only);
             }
-            if node.open.iter().any(|position| accept(*position)) {
+            if node.with_rest.iter().any(|position| accept(*position)) {
                 return true;
             }
             if let Some(next) = node.placeholder {
@@ -99,7 +100,7 @@ impl Index {
                 }
             }
             let Some((byte, after)) = rest.split_first() else {
-                return node.closed.iter().any(|position| accept(*position));
+                return node.ending.iter().any(|position| accept(*position));
             };
             let Some(next) = node.after(*byte) else { return false };
             (node, rest) = (&self.nodes[next], after);
@@ -120,7 +121,7 @@ impl Index {
         if child == new {
             self.nodes.push(Node::default());
         }
-        self.nodes[child].beyond.push(template);
+        self.nodes[child].reachable.push(template);
         child
     }
 }

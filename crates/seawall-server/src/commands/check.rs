@@ -9,7 +9,7 @@ use futures_util::stream;
 use seawall::{BoxError, Event, KeyState, Seawall, Status};
 
 use crate::config::{Config, Lookup, StoreSettings};
-use crate::routes::{CHECK_TIMEOUT, Routes};
+use crate::routes::Routes;
 
 /// Prints what it finds, and fails at the first mistake or at anything that can't be reached.
 pub async fn run(path: &Path) -> Result<()> {
@@ -39,7 +39,7 @@ pub async fn run(path: &Path) -> Result<()> {
 
 fn describe_sample(rows: Option<usize>) -> String {
     match rows {
-        None => format!("no rows were tried, as it gave none within {CHECK_TIMEOUT:?}"),
+        None => "no rows were tried, as listing some took too long".to_owned(),
         Some(0) => "it has no rows to try".to_owned(),
         Some(1) => "1 row was found through its key".to_owned(),
         Some(rows) => format!("{rows} rows were found through their keys"),

@@ -63,6 +63,35 @@ impl Assembly {
         }
         Ok(assembly)
     }
+
+    /// Fails with the first cause if every route is broken.
+    pub(super) fn require_a_usable_route(&self) -> Result<(), ConfigError> {
+        let of_origins = self.origins.iter().map(|(_, health)| health.cause_if_broken());
+        let of_routes = self.routes.iter().map(|(_, health)| health.cause_if_broken());
+        let is_any_usable = of_routes.clone().any(|cause| cause.is_none());
+        match of_routes.chain(of_origins).flatten().next() {
+            Some(cause) if !is_any_usable => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn log_problems(&self) {
+        for (_, health) in &self.origins {
+            match health {
+                Health::Working => {}
+                Health::Unreachable(cause) => {
+                    tracing::warn!("{cause}. Its routes are checked when it answers");
+                }
+                Health::Broken(cause) => tracing::error!("the origin is broken: {cause}"),
+            }
+        }
+        for (route, health) in &self.routes {
+            if let Some(cause) = health.cause_if_broken() {
+                let route = route.name.as_str();
+                tracing::error!(route, "the route is broken, and the others are served: {cause}");
+            }
+        }
+    }
 }
 
 async fn open_origin(

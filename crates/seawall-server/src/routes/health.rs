@@ -8,7 +8,7 @@ use seawall_origins::sql::Blamed;
 use crate::config::{ConfigError, Place};
 
 /// How long an origin gets to answer one check.
-pub(crate) const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The state of an origin or a route.
 #[derive(Clone)]

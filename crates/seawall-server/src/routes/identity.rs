@@ -6,14 +6,15 @@ use seawall_origins::template::Pattern;
 
 use crate::config::{Lookup, OriginSettings, RouteSettings};
 
-/// Begins each name that isn't a template's head. No head that begins so is used, so the two kinds
-/// never meet.
+/// The start of a cache's name that is made from its route's name. A template's head that starts so
+/// isn't used as a name, which keeps the two kinds of names apart.
 const DERIVED: &str = "route/";
 
 /// The name of a route's cache. `product:{id}` is `product`, as the library cache with those keys is.
 ///
-/// It depends on no other route, since a cache that is renamed loses its entries. So
-/// `product:{shop}:{id}`, which may stand beside that one, takes the head only as its own name.
+/// The name must not depend on other routes, since a cache that is renamed loses its entries. As
+/// `product:{shop}:{id}` may stand beside `product:{id}`, it gets the name `product` only if its
+/// route has that name too.
 pub(super) fn cache_name(route: &RouteSettings) -> String {
     let has_one_part = route.key.placeholders().count() == 1;
     match route.key.head() {

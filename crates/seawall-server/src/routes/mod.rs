@@ -15,8 +15,6 @@ use std::sync::Arc;
 
 use assembly::Assembly;
 use cache::Purpose;
-pub(crate) use health::CHECK_TIMEOUT;
-use health::Health;
 use origin::Origin;
 pub use route::Route;
 use seawall::Seawall;
@@ -48,41 +46,22 @@ impl Routes {
     /// Makes each route's cache, and checks the route against its origin. Whatever is unchanged since
     /// `previous` is kept.
     ///
-    /// A route that is broken, or whose origin can't be reached, is tried again at each load. It is an
-    /// error only if every route is broken, or if a change since `previous` broke it.
+    /// A route that is broken, or whose origin can't be reached, is checked again when it loads.
+    /// This fails only if every route is broken, or if a change since `previous` broke one.
     pub async fn build(
         config: &Config,
         wall: &Seawall,
         previous: Option<&Self>,
     ) -> Result<Self, ConfigError> {
-        let Assembly { origins, routes } =
-            Assembly::new(config, wall, previous, Purpose::Serve).await?;
-        let broken = routes.iter().filter_map(|(route, health)| {
-            health.cause_if_broken().map(|problem| (route.name.as_str(), problem))
-        });
-        let broken = Vec::from_iter(broken);
-        if broken.len() == routes.len() {
-            let healths = origins.iter().map(|(_, health)| health);
-            let mut problems =
-                healths.filter_map(Health::cause_if_broken).chain(broken.iter().map(|(_, it)| *it));
-            problems.next().map_or(Ok(()), |first| Err(first.clone()))?;
-        }
-        for (_, health) in &origins {
-            match health {
-                Health::Working => {}
-                Health::Unreachable(problem) => {
-                    tracing::warn!("{problem}. Its routes are checked when it answers");
-                }
-                Health::Broken(problem) => tracing::error!("the origin is broken: {problem}"),
-            }
-        }
-        for (route, problem) in &broken {
-            tracing::error!(route, "the route is broken, and the others are served: {problem}");
-        }
+        let assembly = Assembly::new(config, wall, previous, Purpose::Serve).await?;
+        assembly.require_a_usable_route()?;
+        assembly.log_problems();
+        let Assembly { origins, routes } = assembly;
+        let broken = routes.iter().filter(|(_, health)| health.cause_if_broken().is_some());
         let tags =
             config.routes.iter().flat_map(|route| route.tags.iter().map(|tag| (tag, &route.key)));
         Ok(Self {
-            broken: broken.iter().map(|(name, _)| name.to_string()).collect(),
+            broken: broken.map(|(route, _)| route.name.clone()).collect(),
             routes: routes.into_iter().map(|(route, _)| route).collect(),
             index: Index::new(config.routes.iter().map(|route| route.key.clone()).collect()),
             tags: Respeller::new(tags),
@@ -107,13 +86,11 @@ impl Routes {
         let mut samples = Vec::new();
         for (route, health) in routes {
             health.into_result()?;
-            // A view may take minutes to give any rows without a key, and still serve each key fast.
-            let sample = match route.source.table() {
-                Some(table) => tokio::time::timeout(CHECK_TIMEOUT, table.check_sample()).await.ok(),
-                None => None,
-            };
             let blame = |(option, failure)| route.settings.place.error(option, failure);
-            samples.push(sample.transpose().map_err(blame)?);
+            samples.push(match route.source.table() {
+                Some(table) => table.check_sample().await.map_err(blame)?,
+                None => None,
+            });
         }
         Ok(samples)
     }

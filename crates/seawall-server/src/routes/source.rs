@@ -64,9 +64,7 @@ impl Source {
         let check = async {
             match &self.loader {
                 Some(Loader::Table(table)) => table.check().await?,
-                Some(Loader::Query(query)) => {
-                    query.check().await.map_err(|failure| ("query", failure))?
-                }
+                Some(Loader::Query(query)) => query.check().await?,
                 Some(Loader::Http(..)) | None => {}
             }
             for (option, list) in [(filter, &self.filter), ("warm_query", &self.warm_up)] {

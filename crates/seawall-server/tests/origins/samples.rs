@@ -70,6 +70,20 @@ async fn a_key_that_can_spell_no_row_is_refused_even_on_an_empty_table() {
 }
 
 #[tokio::test]
+async fn a_view_that_is_too_slow_to_sample_passes_and_says_so() {
+    let postgres = Postgres::start().await;
+    postgres
+        .run(
+            "CREATE TABLE t (id int); INSERT INTO t VALUES (1);
+             CREATE VIEW v AS SELECT id FROM t WHERE pg_sleep(600 * id) IS NOT NULL;
+             ALTER USER postgres SET statement_timeout = '3s'",
+        )
+        .await;
+    let report = check(&config(&postgres.url(), &["key = 'k:{id:int}'\ntable = 'v'"])).await;
+    assert_has(&report.unwrap(), &["no rows were tried"]);
+}
+
+#[tokio::test]
 async fn row_level_security_that_hides_every_row_is_refused() {
     let database = Database::postgres().await;
     database.add_items().await;

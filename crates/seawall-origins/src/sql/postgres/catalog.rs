@@ -19,6 +19,9 @@ pub(in crate::sql) const TABLES: &str = "
       AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
     ORDER BY 1, 2, array_position(p.conkey, a.attnum)";
 
+/// In `pg_type.typtype`.
+const ENUM: &str = "e";
+
 const TYPES_WITH_COLONS: &[&str] =
     &["time", "timetz", "timestamp", "timestamptz", "tsrange", "tstzrange", "macaddr", "macaddr8"];
 
@@ -68,9 +71,9 @@ pub(in crate::sql) async fn describe(
     let facts = database.all(Statement::new(sql, Shape::Text)).await?;
     let mut columns = Vec::new();
     for (name, mut facts) in names.into_iter().zip(facts) {
-        let [cast, kind, family, deterministic, compound] =
+        let [cast, type_name, type_kind, deterministic, compound] =
             std::array::from_fn(|position| cell(&mut facts, position));
-        let class = match kind.as_str() {
+        let class = match type_name.as_str() {
             "int2" | "int4" | "int8" => Class::Integer { unsigned: false },
             "numeric" => Class::Decimal { digits: None },
             "uuid" => Class::Uuid,
@@ -79,12 +82,12 @@ pub(in crate::sql) async fn describe(
             "citext" => Class::Text(citext_collation(database).await?),
             "bytea" => Class::Bytes,
             _ if compound == "true" => Class::Compound,
-            _ if family == "e" => Class::Text(Collation::Exact),
+            _ if type_kind == ENUM => Class::Text(Collation::Exact),
             _ => Class::Other,
         };
         // The widest integer compares with them all, and stays right when the column is widened.
         let cast = if matches!(class, Class::Integer { .. }) { "bigint".to_owned() } else { cast };
-        let always_has_colons = TYPES_WITH_COLONS.contains(&kind.as_str());
+        let always_has_colons = TYPES_WITH_COLONS.contains(&type_name.as_str());
         columns.push(Column { name, class, always_has_colons, cast });
     }
     Ok(columns)

@@ -10,15 +10,18 @@ pub(in crate::sql) fn batch(plan: &Plan, lookups: &[Vec<Parameter>]) -> (String,
     let arrays =
         plan.keys.iter().zip(1..).map(|(key, number)| format!("${number}::{}[]", key.cast));
     let (arrays, condition) = (list(arrays, ", "), plan.condition());
+    // A table is narrowed when a subquery picks the keys' rows before they are joined with the keys.
     let is_narrowed = plan.keys.len() == 1 || plan.is_view;
-    // The order may use columns that `input` lacks, and the user may not be granted `t.*`.
+    // That subquery gives only the columns in `input`, since the user may be granted no others. The
+    // order may use more, so the subquery ranks the rows.
     let is_ranked = is_narrowed && !order.is_empty() && input != "t.*";
     let (rank, order) = if is_ranked {
         (format!(", row_number() OVER ({order}\n) AS seawall_rank"), "ORDER BY t.seawall_rank")
     } else {
         (String::new(), order.as_str())
     };
-    // Unlike a join's condition, a WHERE reaches inside a GROUP BY. OFFSET keeps the two apart.
+    // PostgreSQL pushes a WHERE into a view with a GROUP BY, but not a join's condition. OFFSET
+    // stops it from merging the subquery into the join.
     let narrowed = |to: &str| format!("(SELECT {input}{rank} FROM {table} t WHERE {to} OFFSET 0)");
     let rows = match &plan.key_columns().collect::<Vec<_>>()[..] {
         // One pass over the index.

@@ -7,7 +7,6 @@ use seawall_origins::sql::{Class, Column, Database, RowsPerKey, Table, TableName
 use seawall_origins::template::{Kind, Template};
 
 use super::secrets::looks_secret;
-use crate::routes::CHECK_TIMEOUT;
 
 pub(super) struct Route {
     pub key: Template,
@@ -74,14 +73,14 @@ impl Route {
                 .ok_or("the name of its primary key can't be a placeholder")?;
             let trial = Table::new(database.clone(), &key, &settings, RowsPerKey::One);
             trial.check().await.map_err(|(_, failure)| failure)?;
-            match tokio::time::timeout(CHECK_TIMEOUT, trial.check_sample()).await {
-                Ok(Ok(_)) | Err(_) => return Ok(Self { key, columns, secret_columns }),
+            match trial.check_sample().await {
+                Ok(_) => return Ok(Self { key, columns, secret_columns }),
                 // This message would quote a row, which has no place in a config.
-                Ok(Err((_, Failure::Data(_)))) => {}
-                Ok(Err((_, failure))) => return Err(failure.into()),
+                Err((_, Failure::Data(_))) => {}
+                Err((_, failure)) => return Err(failure.into()),
             }
         }
-        Err("some of its rows can't be read through any key; `seawall check` names one".into())
+        Err("some of its rows can't be read through any key".into())
     }
 }
 
