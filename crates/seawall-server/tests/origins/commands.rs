@@ -106,7 +106,7 @@ async fn check_stores_and_deletes_a_key_of_the_namespace() {
     }
     assert_has(&check(&["~shop:*"]).await.unwrap(), &["ok  store"]);
     for key in redis.query::<Vec<String>>(&["KEYS", "*"]).await {
-        assert_has(&key, &["seawall-check"]);
+        assert!(key.starts_with("shop::") || key.starts_with("shop:seawall-check:"), "{key}");
         assert!(redis.query::<i64>(&["PTTL", &key]).await > 0, "{key} stays for ever");
     }
     redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;

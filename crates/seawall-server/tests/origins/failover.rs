@@ -34,7 +34,8 @@ async fn a_service_s_silent_connections_fail_one_load_between_them() {
     let origin = HttpOrigin::start().await;
     let old = Link::to(origin.port()).await;
     let balancer = Balancer::to(&[old.port()]).await;
-    let route = "key = 'n:{n}'\npath = '/{n}'\ntimeout = '2s'";
+    // The caller waits until the load has timed out, which is what drops the other connections.
+    let route = "key = 'n:{n}'\npath = '/{n}'\ntimeout = '2s'\nwait = '9s'";
     let served = serve(&format!("http://127.0.0.1:{}", balancer.port()), &[route]).await;
     origin.close_gate();
     tokio::join!(served.get_together(&["n:1", "n:2", "n:3"]), async {
