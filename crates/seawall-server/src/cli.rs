@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::commands;
+use crate::config::Flags;
 use crate::logs::{self, LogFormat};
 
 const FIRST_STEPS: &str = "\
 First steps:
   seawall demo                                   See it work, with nothing to set up
+  seawall serve --store redis://127.0.0.1        Protect what your application loads, with no config
   seawall init sqlite://shop.db > seawall.toml   Write a config for your database
   seawall serve seawall.toml                     Serve it
   redis-cli -p 6479 GET TABLE:42                 Read a row, with any Redis client";
@@ -46,9 +48,14 @@ enum Command {
         file: PathBuf,
     },
     /// Serve a config until SIGTERM or Ctrl-C. SIGHUP reloads it
+    ///
+    /// Without a file, it serves every key, for an application that loads its own values. The
+    /// variable SEAWALL_PASSWORD then sets a password.
     Serve {
         /// The config file. `seawall init` writes one
-        file: PathBuf,
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        flags: Flags,
     },
     /// Load keys into the store before they are asked for
     Warm {
@@ -86,7 +93,7 @@ fn run(Cli { command, log_format }: Cli) -> Result<()> {
             Command::Demo => commands::demo::run().await,
             Command::Init { url } => commands::init::run(url).await,
             Command::Check { file } => commands::check::run(file).await,
-            Command::Serve { file } => commands::serve::run(file).await,
+            Command::Serve { file, flags } => commands::serve::run(file.as_deref(), flags).await,
             Command::Warm { file, keys } => commands::warm::run(file, keys.as_deref()).await,
         }
     });

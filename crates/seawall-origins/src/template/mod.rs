@@ -132,6 +132,11 @@ impl Template {
         self.segments.iter().flat_map(|segment| &segment.placeholder)
     }
 
+    /// Whether every key fits it, as with `{key:rest}`.
+    pub fn is_catch_all(&self) -> bool {
+        matches!(&self.segments[..], [only] if self.rest.is_some() && only.prefix.is_empty() && only.suffix.is_empty())
+    }
+
     /// Which placeholder `name` or `name:type` refers to.
     pub fn position(&self, reference: &str) -> Result<usize, TemplateError> {
         let name = reference.split(':').next().unwrap_or_default().trim();

@@ -1,16 +1,16 @@
-//! `seawall serve FILE`
+//! `seawall serve [FILE]`
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 
 use crate::VERSION;
-use crate::config::Config;
+use crate::config::{Config, Flags};
 use crate::server::{Server, Signal, Signals};
 
 /// Serves until SIGTERM or Ctrl-C, and reloads `file` on SIGHUP.
-pub async fn run(file: &Path) -> Result<()> {
-    let config = Config::load(file)?;
+pub async fn run(file: Option<&Path>, flags: &Flags) -> Result<()> {
+    let config = file.map_or_else(|| flags.to_config(), Config::load)?;
     let mut control = Control { signals: Signals::new()?, is_reload_due: false };
     let Some(started) = control.until_stop(Server::start(&config)).await else {
         return Ok(());
@@ -22,6 +22,10 @@ pub async fn run(file: &Path) -> Result<()> {
     tracing::info!("the status page is at {}", server.page_url());
 
     while control.next().await == Signal::Reload {
+        let Some(file) = file else {
+            tracing::info!("there is no config file to reload");
+            continue;
+        };
         if control.until_stop(server.reload(file)).await.is_none() {
             break;
         }

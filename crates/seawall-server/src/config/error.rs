@@ -22,6 +22,10 @@ impl ConfigError {
 
 impl Display for ConfigError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.file.as_os_str().is_empty() {
+            // The config came from flags, and the message begins with the name of one.
+            return write!(formatter, "--{}", self.message);
+        }
         write!(formatter, "{}", self.file.display())?;
         if let Some(line) = self.line {
             write!(formatter, ":{line}")?;

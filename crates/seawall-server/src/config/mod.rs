@@ -4,6 +4,7 @@
 //! The field names the reader of its value, from `values`. That is all that a new plain option needs.
 
 mod error;
+mod flags;
 mod keys;
 mod lookup;
 mod origin;
@@ -19,6 +20,7 @@ use std::path::Path;
 
 pub use error::ConfigError;
 pub(crate) use error::Place;
+pub(crate) use flags::Flags;
 use keys::keys_of;
 pub(crate) use lookup::Lookup;
 use origin::OriginOptions;

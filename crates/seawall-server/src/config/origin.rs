@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use seawall_origins::Address;
+use seawall_origins::sql::Dialect;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -13,12 +14,14 @@ use super::values::{count, duration, ratio, text};
 
 /// Each query takes a connection, so this is under the library's default.
 const DATABASE_CONCURRENCY: usize = 8;
+/// A web service takes more calls at once than a database has connections.
+const HTTP_FLEET_CONCURRENCY: usize = 256;
 
 /// The keys of an origin. What is `None` has the library's default.
 #[derive(Clone, PartialEq, Deserialize)]
 pub(crate) struct OriginOptions {
-    #[serde(deserialize_with = "text")]
-    url: String,
+    #[serde(default, deserialize_with = "text")]
+    url: Option<String>,
     #[serde(default, deserialize_with = "text")]
     same_as: Option<String>,
     #[serde(default, deserialize_with = "text")]
@@ -27,6 +30,8 @@ pub(crate) struct OriginOptions {
     headers: Option<IgnoredAny>,
     #[serde(default, deserialize_with = "count")]
     pub max_concurrency: Option<usize>,
+    #[serde(default, deserialize_with = "count")]
+    pub fleet_concurrency: Option<usize>,
     #[serde(default, deserialize_with = "count")]
     pub breaker_min_failures: Option<u32>,
     #[serde(default, deserialize_with = "ratio")]
@@ -40,7 +45,8 @@ pub(crate) struct OriginOptions {
 pub(crate) struct OriginSettings {
     pub name: String,
     pub options: OriginOptions,
-    pub address: Address,
+    /// `None` if the origin only names a budget and a breaker.
+    pub address: Option<Address>,
     /// Where the same data is or was. It names the entries, and is never contacted.
     pub same_as: Option<Address>,
     pub headers: HeaderMap,
@@ -49,13 +55,40 @@ pub(crate) struct OriginSettings {
 
 impl OriginSettings {
     pub(super) fn read(name: &str, section: &Section) -> Result<Self, ConfigError> {
-        section.require("url", "postgres://localhost/shop")?;
-        let mut options: OriginOptions = section.read(&["url", "same_as"])?;
-        let folder = section.place.folder();
+        let mut origin = Self {
+            name: name.to_owned(),
+            options: section.read(&["url", "same_as"])?,
+            address: None,
+            same_as: None,
+            headers: HeaderMap::new(),
+            place: section.place.clone(),
+        };
+        if let Some(url) = origin.options.url.clone() {
+            origin.read_address(&url, section)?;
+        } else if let Some(key) =
+            ["same_as", "tls_ca", "headers"].into_iter().find(|key| section.place.has(key))
+        {
+            return Err(section.error(key, "it goes with `url`; add that, or remove it"));
+        }
+        Ok(origin)
+    }
+
+    /// `None` unless it is a database.
+    pub fn dialect(&self) -> Option<Dialect> {
+        self.address.as_ref()?.dialect()
+    }
+
+    pub fn is_plain_http(&self) -> bool {
+        self.address.as_ref().is_some_and(Address::is_plain_http)
+    }
+
+    /// Reads `url`, and all that depends on its kind.
+    fn read_address(&mut self, url: &str, section: &Section) -> Result<(), ConfigError> {
+        let (options, folder) = (&mut self.options, section.place.folder());
         let tls_ca = options.tls_ca.as_ref().map(|path| folder.join(path));
         let authority_key = if tls_ca.is_some() { "tls_ca" } else { "url" };
-        let address = Address::parse(&options.url, folder, tls_ca)
-            .map_err(|problem| section.error("url", problem))?;
+        let address =
+            Address::parse(url, folder, tls_ca).map_err(|problem| section.error("url", problem))?;
         let address =
             address.read_authority().map_err(|problem| section.error(authority_key, problem))?;
         if address.dialect().is_some() {
@@ -65,6 +98,8 @@ impl OriginSettings {
                 );
             }
             options.max_concurrency.get_or_insert(DATABASE_CONCURRENCY);
+        } else if options.max_concurrency.is_none_or(|calls| calls < HTTP_FLEET_CONCURRENCY) {
+            options.fleet_concurrency.get_or_insert(HTTP_FLEET_CONCURRENCY);
         }
         let same_as =
             options.same_as.as_ref().map(|url| match Address::parse(url, folder, None)? {
@@ -73,14 +108,9 @@ impl OriginSettings {
                     Err("it is another kind of origin than `url`; correct or remove it".to_owned())
                 }
             });
-        Ok(Self {
-            name: name.to_owned(),
-            same_as: same_as.transpose().map_err(|problem| section.error("same_as", problem))?,
-            options,
-            address,
-            headers: read_headers(section)?,
-            place: section.place.clone(),
-        })
+        self.same_as = same_as.transpose().map_err(|problem| section.error("same_as", problem))?;
+        (self.address, self.headers) = (Some(address), read_headers(section)?);
+        Ok(())
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) struct RouteSettings {
     pub ttl: Duration,
     #[serde(default, deserialize_with = "text")]
     pub origin: Option<String>,
+    #[serde(default, deserialize_with = "text")]
+    pub version: Option<String>,
 
     #[serde(default, deserialize_with = "name")]
     table: Option<String>,
@@ -99,7 +101,7 @@ impl RouteSettings {
         let origin = origin.transpose().map_err(|problem| section.error("origin", problem))?;
         refuse_misplaced(&route, origin)?;
 
-        let dialect = origin.and_then(|origin| origin.address.dialect());
+        let dialect = origin.and_then(OriginSettings::dialect);
         route.lookup =
             route.parse_lookup(dialect).map_err(|(key, problem)| section.error(key, problem))?;
         route.tags = route.parse_tags().map_err(|problem| section.error("tags", problem))?;
@@ -163,7 +165,10 @@ impl RouteSettings {
     }
 
     pub(super) fn refuse_overlap(&self, earlier: &[Self]) -> Result<(), ConfigError> {
-        let Some(other) = earlier.iter().find(|other| other.key.overlaps(&self.key)) else {
+        // A catch-all takes only the keys that the others leave, so its only rival is another one.
+        let mut rivals =
+            earlier.iter().filter(|it| it.key.is_catch_all() == self.key.is_catch_all());
+        let Some(other) = rivals.find(|other| other.key.overlaps(&self.key)) else {
             return Ok(());
         };
         let (key, line) = (&self.key, other.place.line("key"));
@@ -200,7 +205,8 @@ fn refuse_misplaced(
     origin: Option<&OriginSettings>,
 ) -> Result<(), ConfigError> {
     let has = |key: &str| route.place.has(key);
-    let is_database = origin.is_some_and(|origin| origin.address.dialect().is_some());
+    let is_database = origin.is_some_and(|origin| origin.dialect().is_some());
+    let has_url = origin.is_some_and(|origin| origin.address.is_some());
     let lookups = ["path", "query", "table"];
     let lookup_count = lookups.into_iter().filter(|key| has(key)).count();
 
@@ -209,6 +215,7 @@ fn refuse_misplaced(
     let rules: &[(&[&str], bool, &str)] = &[
         (&lookups, lookup_count < 2, "a route has only one of `table`, `query` and `path`; remove the others"),
         (&lookups, origin.is_some(), "it needs an origin; add `origin = \"NAME\"`, naming an [origin.NAME]"),
+        (&lookups, has_url, "its origin has no `url` to load from; add one there, or remove this"),
         (&["keep_warm", "warm_query", "default", "many"], lookup_count > 0,
             "it needs Seawall to load, and here the application loads; \
              remove it, or add `origin` with `table`, `query` or `path`"),

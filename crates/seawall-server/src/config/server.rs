@@ -134,7 +134,8 @@ impl ServerSettings {
         if self.password.is_some() || address.ip().to_canonical().is_loopback() {
             return Ok(());
         }
-        let remedy = "add `password = \"${SEAWALL_PASSWORD}\"`, or listen on 127.0.0.1";
+        let remedy = "set SEAWALL_PASSWORD, with `password = \"${SEAWALL_PASSWORD}\"` in a config \
+                      file, or listen on 127.0.0.1";
         Err(format!("{address} is beyond loopback, and there is no password; {remedy}"))
     }
 }

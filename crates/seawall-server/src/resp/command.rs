@@ -8,6 +8,7 @@ use seawall::MAX_KEY_LEN;
 use super::errors::{coded, invalid, quoted, usage};
 use super::parser::Arguments;
 use super::reply::{Protocol, Reply};
+use super::unsupported;
 
 const MAX_KEYS: usize = 10_000;
 const DEFAULT_HOT_KEYS: usize = 10;
@@ -304,13 +305,9 @@ fn client_name(name: &[u8]) -> Result<&[u8], Reply> {
 }
 
 fn unknown(name: &[u8]) -> Reply {
-    let is_write = ["SET", "SETEX", "PSETEX", "SETNX", "MSET"].iter().any(|write| is(name, write));
-    let advice = if is_write {
-        "write to the origin and DEL the key, or load it yourself with SW.LEASE and SW.FILL"
-    } else {
-        "Seawall is not a general Redis, and COMMAND LIST names what it has"
-    };
-    usage(format_args!("unknown command {}; {advice}", quoted(name)))
+    unsupported::refusal(name).unwrap_or_else(|| {
+        usage(format_args!("unknown command {}; COMMAND LIST names those that exist", quoted(name)))
+    })
 }
 
 fn millis(text: &[u8], least: u64) -> Result<Duration, Reply> {

@@ -11,7 +11,7 @@
 //! | `target`, `fetch`, `mget` | Find a key's route, and get values from its cache |
 //! | `pipeline`, `queue`, `order` | Run jobs side by side where the client can't tell, and reply in order |
 //! | `reply_space` | Keeps the values that wait to be sent within the memory budget |
-//! | `reply`, `errors` | Turn a reply into bytes |
+//! | `reply`, `errors`, `unsupported` | Turn a reply into bytes |
 
 mod buffer;
 mod command;
@@ -36,5 +36,6 @@ mod stall;
 mod target;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 pub(crate) use connection::{refuse, serve};

@@ -16,6 +16,8 @@ pub(super) enum Reply {
     Status(&'static str),
     /// A code and a message, on one line. Made in `errors`.
     Error(String),
+    /// The error `-UNSUPPORTED`. Its message is also logged, so it holds none of the client's text.
+    Unsupported(String),
     Integer(i64),
     Nil,
     Text(String),
@@ -52,6 +54,7 @@ impl Reply {
         match self {
             Self::Status(text) => write_line(out, b'+', text),
             Self::Error(text) => write_line(out, b'-', &text),
+            Self::Unsupported(text) => write_line(out, b'-', &format!("UNSUPPORTED {text}")),
             Self::Integer(number) => write_line(out, b':', itoa::Buffer::new().format(number)),
             Self::Nil => write_value(out, None, protocol),
             Self::Text(text) => write_value(out, Some(text.as_bytes()), protocol),

@@ -112,7 +112,7 @@ impl Session {
         }
         match command.and_then(|command| self.answer(command, routes, pipeline)) {
             Ok(Answer::Written) => return Next::Continue,
-            Ok(Answer::Now(reply)) | Err(reply) => pipeline.reply(reply),
+            Ok(Answer::Now(reply)) | Err(reply) => self.reply(reply, pipeline),
             Ok(Answer::Later(job)) => pipeline.push(job, frame.len()),
         }
         if quits || self.wrong_passwords >= MAX_WRONG_PASSWORDS {
@@ -209,8 +209,17 @@ impl Session {
                 reply
             }
         };
-        pipeline.reply(reply);
+        self.reply(reply, pipeline);
         Next::Continue
+    }
+
+    fn reply(&self, reply: Reply, pipeline: &mut Pipeline) {
+        match &reply {
+            Reply::Unsupported(_) if !self.authenticated => return pipeline.reply(no_auth()),
+            Reply::Unsupported(message) => self.service.alerts.report_unsupported(message),
+            _ => {}
+        }
+        pipeline.reply(reply);
     }
 
     fn authenticate(&mut self, credentials: &Credentials<'_>) -> Result<(), Reply> {

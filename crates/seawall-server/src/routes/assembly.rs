@@ -104,8 +104,7 @@ async fn open_origin(
         None => Arc::new(Origin::new(settings)?),
     };
     // Plain HTTP has nothing to get wrong that a connection would show.
-    let health =
-        if settings.address.is_plain_http() { Health::Working } else { origin.check().await };
+    let health = if settings.is_plain_http() { Health::Working } else { origin.check().await };
     Ok((origin, health))
 }
 

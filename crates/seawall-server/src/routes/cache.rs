@@ -92,9 +92,9 @@ fn same_entries(wall: &Seawall, settings: &RouteSettings, origin: Option<&Origin
     }
     if let Some(origin) = origin {
         builder = builder.origin(&origin.guard);
-        if let Some(version) = identity::version(settings, &origin.settings) {
-            builder = builder.version(&version);
-        }
+    }
+    if let Some(version) = identity::version(settings, origin.map(|origin| &origin.settings)) {
+        builder = builder.version(&version);
     }
     builder
 }

@@ -25,8 +25,16 @@ pub(super) fn cache_name(route: &RouteSettings) -> String {
     }
 }
 
+/// The version of a route's cache: the route's own `version`, with the digest if it has one.
+pub(super) fn version(route: &RouteSettings, origin: Option<&OriginSettings>) -> Option<String> {
+    match (origin.and_then(|origin| digest(route, origin)), &route.version) {
+        (Some(digest), Some(version)) => Some(format!("{digest}/{version}")),
+        (digest, version) => digest.or_else(|| version.clone()),
+    }
+}
+
 /// A digest of all that shapes the route's values and its filter. `None` if Seawall makes neither.
-pub(super) fn version(route: &RouteSettings, origin: &OriginSettings) -> Option<String> {
+fn digest(route: &RouteSettings, origin: &OriginSettings) -> Option<String> {
     if route.lookup.is_none() && !route.filter {
         return None;
     }
@@ -47,7 +55,7 @@ pub(super) fn version(route: &RouteSettings, origin: &OriginSettings) -> Option<
         lookup,
         route.many,
         route.filter_query,
-        origin.same_as.as_ref().unwrap_or(&origin.address).identity(),
+        origin.same_as.as_ref().or(origin.address.as_ref())?.identity(),
         headers
     ]);
     Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(shape.to_string().as_bytes())))

@@ -36,7 +36,10 @@ pub enum Resolved<'a> {
 /// All the routes of one config.
 pub struct Routes {
     routes: Vec<Arc<Route>>,
+    /// The routes that `index` knows, in its order: all but the catch-all.
+    indexed: Vec<Arc<Route>>,
     index: Index,
+    catch_all: Option<Arc<Route>>,
     pub(crate) tags: Respeller,
     origins: Vec<Arc<Origin>>,
     broken: Vec<String>,
@@ -60,10 +63,16 @@ impl Routes {
         let broken = routes.iter().filter(|(_, health)| health.cause_if_broken().is_some());
         let tags =
             config.routes.iter().flat_map(|route| route.tags.iter().map(|tag| (tag, &route.key)));
+        let broken = broken.map(|(route, _)| route.name.clone()).collect();
+        let routes: Vec<_> = routes.into_iter().map(|(route, _)| route).collect();
+        let (mut catch_all, indexed): (Vec<_>, Vec<_>) =
+            routes.iter().cloned().partition(|route| route.settings.key.is_catch_all());
         Ok(Self {
-            broken: broken.map(|(route, _)| route.name.clone()).collect(),
-            routes: routes.into_iter().map(|(route, _)| route).collect(),
-            index: Index::new(config.routes.iter().map(|route| route.key.clone()).collect()),
+            broken,
+            routes,
+            index: Index::new(indexed.iter().map(|route| route.settings.key.clone()).collect()),
+            indexed,
+            catch_all: catch_all.pop(),
             tags: Respeller::new(tags),
             origins: origins.into_iter().map(|(origin, _)| origin).collect(),
         })
@@ -79,7 +88,7 @@ impl Routes {
             Assembly::new(config, &Seawall::in_process(), None, Purpose::Check).await?;
         for (origin, health) in origins {
             health.into_result()?;
-            if origin.settings.address.is_plain_http() {
+            if origin.settings.is_plain_http() {
                 origin.check().await.into_result()?;
             }
         }
@@ -110,10 +119,14 @@ impl Routes {
                 .find(&String::from_utf8_lossy(key))
                 .map(|(position, _)| (position, Match::WrongType)),
         };
-        match found {
-            Some((position, Match::Key(key))) => Resolved::Key(&self.routes[position], key),
-            Some((position, Match::WrongType)) => Resolved::Absent(&self.routes[position]),
-            Some((_, Match::No)) | None => Resolved::NoRoute,
+        match (found, &self.catch_all) {
+            (Some((position, Match::Key(key))), _) => Resolved::Key(&self.indexed[position], key),
+            (_, Some(route)) if !route.loads => Resolved::Key(route, as_text(key)),
+            // An origin is asked only for text.
+            (_, Some(route)) => str::from_utf8(key)
+                .map_or(Resolved::Absent(route), |key| Resolved::Key(route, key.into())),
+            (Some((position, Match::WrongType)), None) => Resolved::Absent(&self.indexed[position]),
+            (Some((_, Match::No)) | None, None) => Resolved::NoRoute,
         }
     }
 
@@ -137,5 +150,15 @@ impl Routes {
         for route in &self.routes {
             route.warm_up().await;
         }
+    }
+}
+
+/// Applications give Redis keys of any bytes, such as a raw digest, and the engine takes text. Such a
+/// key is escaped, behind a mark. So is one that begins with the mark, or two keys could meet.
+fn as_text(key: &[u8]) -> Cow<'_, str> {
+    const MARK: char = char::REPLACEMENT_CHARACTER;
+    match str::from_utf8(key) {
+        Ok(key) if !key.starts_with(MARK) => key.into(),
+        _ => format!("{MARK}{}", key.escape_ascii()).into(),
     }
 }

@@ -40,7 +40,7 @@ impl Route {
         origin: Option<&Arc<Origin>>,
         purpose: Purpose,
     ) -> Result<Self, ConfigError> {
-        let source = Source::new(settings, origin.map(|origin| &origin.client));
+        let source = Source::new(settings, origin.and_then(|origin| origin.client.as_ref()));
         Ok(Self {
             name: settings.name.clone(),
             template: settings.key.to_string(),

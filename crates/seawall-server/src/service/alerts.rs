@@ -1,6 +1,7 @@
 //! What has gone wrong lately, for the metrics and the status page.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use seawall::Event;
@@ -8,6 +9,8 @@ use serde::Serialize;
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
 const RECENT: usize = 50;
+/// How long the log says no more about one unsupported command.
+const QUIET_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize)]
 pub(crate) struct Alert {
@@ -20,6 +23,8 @@ pub(crate) struct Alert {
 pub(crate) struct Alerts {
     recent: Mutex<VecDeque<Alert>>,
     counts: Mutex<BTreeMap<&'static str, u64>>,
+    /// When each message about an unsupported command was last logged.
+    unsupported: Mutex<HashMap<String, Instant>>,
 }
 
 impl Alerts {
@@ -31,6 +36,19 @@ impl Alerts {
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return,
             }
+        }
+    }
+
+    /// Logs and records that a client was refused with `-UNSUPPORTED`, since many catch every error.
+    pub fn report_unsupported(&self, message: &str) {
+        let mut logged = self.unsupported.lock();
+        logged.retain(|_, at| at.elapsed() < QUIET_FOR);
+        if !logged.contains_key(message) {
+            logged.insert(message.to_owned(), Instant::now());
+            let (kind, message) =
+                ("unsupported_command", format!("a client got UNSUPPORTED: {message}"));
+            tracing::warn!(kind, "{message}");
+            self.record(kind, message);
         }
     }
 

@@ -35,8 +35,22 @@ foreach (['connect', 'pconnect', 'pconnect'] as $method) {
             same(strtok($error->getMessage(), ' '), $code);
         }
     }
+    $unsupported = [
+        fn () => $redis->hSet('own:a', 'field', 'value'),
+        fn () => $redis->eval('return 1'),
+        fn () => $redis->flushDB(),
+        fn () => $redis->sAdd('own:a', 'member'),
+        fn () => $redis->zAdd('own:a', 1, 'member'),
+    ];
+    foreach ($unsupported as $call) {
+        try {
+            same($call(), 'an exception');
+        } catch (RedisException $error) {
+            same(strtok($error->getMessage(), ' '), 'UNSUPPORTED');
+        }
+    }
     $ids[] = $redis->rawCommand('CLIENT', 'ID');
-    unset($redis, $error);
+    unset($redis, $error, $unsupported, $call);
 }
 same($ids[1], $ids[2]);
 echo "ok\n";

@@ -31,7 +31,7 @@ for _ in range(20_000):
     pipeline.get("own:big").echo("x" * 300)
 assert pipeline.execute() == [b"\xff" * 1000, b"x" * 300] * 20_000
 
-for command, code in [(("GET", "nowhere"), "NOROUTE"), (("SET", "a", "b"), "unknown command")]:
+for command, code in [(("GET", "nowhere"), "NOROUTE"), (("HSET", "a", "b", "c"), "UNSUPPORTED")]:
     try:
         client.execute_command(*command)
     except redis.ResponseError as error:

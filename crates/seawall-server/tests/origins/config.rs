@@ -103,7 +103,16 @@ fn each_mistake_names_its_line_and_remedy_and_no_password() {
         ("max_lag = 2", &[":1: max_lag", "a number and a unit"]),
         ("max_lag = '99999999d'", &[":1: max_lag", "100 years"]),
         ("local_size = '1,5GB'", &[":1: local_size", "128MiB"]),
-        ("[origin.a]", &[":1: origin.a.url", "required"]),
+        ("[origin.a]\ntls_ca = 'ca.pem'", &[":2: origin.a.tls_ca", "goes with `url`"]),
+        ("[origin.a]\nfleet_concurrency = 0", &[":2: origin.a.fleet_concurrency", "1 or more"]),
+        (
+            "[origin.a]\n[route.p]\nkey = 'p'\nttl = '1s'\norigin = 'a'\npath = '/'",
+            &[":6: route.p.path", "no `url`"],
+        ),
+        (
+            "[route.a]\nkey = '{a:rest}'\nttl = '1s'\n[route.b]\nkey = '{b:rest}'\nttl = '1s'",
+            &[":5: route.b.key", "overlaps"],
+        ),
         ("[origin.a]\nurl = 'oracle://a:hunter2@b'", &[":2: origin.a.url", "postgres://"]),
         ("[origin.a]\nurl = 'mysql://a:hunter2@b:c/d'", &[":2: origin.a.url", "port"]),
         (

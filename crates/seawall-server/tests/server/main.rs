@@ -1,5 +1,6 @@
 //! The `seawall` binary as its users meet it: over loopback, through real clients, and by signals.
 
+mod catch_all;
 mod clients;
 mod command_line;
 mod http;

@@ -228,8 +228,9 @@ async fn a_wrong_command_gets_an_error_and_the_connection_stays() {
     let server = serve(OWN).await;
     let mut client = Client::of(&server).await;
     for (command, start) in [
-        ("FLUSHALL", "-ERR unknown command 'FLUSHALL'; "),
-        ("SET own:a b", "-ERR unknown command 'SET'; write to the origin and DEL the key"),
+        ("SHUTDOWN", "-ERR unknown command 'SHUTDOWN'; "),
+        ("FLUSHALL", "-UNSUPPORTED Seawall is not a general Redis, and has no FLUSHALL; "),
+        ("json.get own:a", "-UNSUPPORTED Seawall is not a general Redis, and has no JSON.*; "),
         ("GET", "-ERR wrong number of arguments for 'get' command; use GET key\r\n"),
         ("GET own:a own:b", "-ERR wrong number of arguments"),
         (
@@ -342,4 +343,27 @@ async fn hotkeys_names_the_busiest_key_with_its_rate() {
     })
     .await;
     assert_eq!(client.ask("SW.HOTKEYS 0").await, "*0\r\n");
+}
+
+#[tokio::test]
+async fn no_data_command_of_redis_is_an_unknown_one_and_each_refusal_is_logged_once() {
+    let (redis, server) = tokio::join!(seawall_testkit::Redis::start(), serve(OWN));
+    let (mut redis, mut client) =
+        (Client::try_at(redis.port()).await.unwrap(), Client::of(&server).await);
+    let mut tried = 0;
+    for category in ["read", "write", "pubsub", "scripting", "transaction"] {
+        let names = redis.ask(&format!("ACL CAT {category}")).await;
+        for name in names.lines().skip(2).step_by(2).filter_map(|name| name.split('|').next()) {
+            // These are Redis's own business.
+            if !["lolwut", "memory", "pfdebug", "restore-asking", "multi"].contains(&name) {
+                let reply = client.ask(name).await;
+                assert!(!reply.starts_with("-ERR unknown"), "{reply}");
+                tried += 1;
+            }
+        }
+    }
+    assert!(tried > 150, "{tried}");
+    client.ask_all(&["HSET own:a b c", "hset own:b c d", "TS.ADD own:a 1 1"]).await;
+    server.await_log("has no TS.*").await;
+    assert_eq!(server.log().matches("has no HSET;").count(), 1);
 }

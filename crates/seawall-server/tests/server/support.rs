@@ -24,6 +24,8 @@ timeout = "5m"
 tags = ["everything"]
 "#;
 
+pub const CATCH_ALL: &str = "[route.any]\nkey = '{key:rest}'\nttl = '1h'\n";
+
 pub async fn serve(config: &str) -> Server {
     Server::start(BINARY, config).await
 }
