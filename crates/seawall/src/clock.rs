@@ -66,6 +66,11 @@ impl AtomicTime {
     pub fn set(&self, time: Time) {
         self.0.store(time.0, Ordering::Release);
     }
+
+    /// Sets it, unless it is later already.
+    pub fn raise(&self, time: Time) {
+        self.0.fetch_max(time.0, Ordering::Release);
+    }
 }
 
 /// Tokio's clock, with a cheaper and rougher reading for local hits.

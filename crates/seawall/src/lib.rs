@@ -44,6 +44,7 @@ mod alerts;
 mod cache;
 mod clock;
 mod continuity;
+mod election;
 mod engine;
 mod entry;
 mod error;
@@ -58,6 +59,7 @@ mod lock;
 mod members;
 mod origin;
 mod policy;
+mod proof;
 mod recent;
 mod record;
 mod redlock;
@@ -79,6 +81,8 @@ mod wall;
 
 pub use crate::alerts::Event;
 pub use crate::cache::{Answer, Cache, CacheBuilder, Codec, Expiring, Leased, Loadable, Warmed};
+#[doc(hidden)]
+pub use crate::election::{Election, Holder};
 pub use crate::engine::{Explanation, KeyState, Lease, LeaseToken, MAX_TAGS, Source};
 pub use crate::entry::MAX_VALUE_LEN;
 pub use crate::error::{BoxError, Error, Fault, SetupError, WriteError};
@@ -86,6 +90,8 @@ pub use crate::hot::HotKey;
 pub use crate::key::{Key, KeyParts, MAX_KEY_LEN};
 pub use crate::origin::{Origin, OriginBuilder, OriginStats};
 pub use crate::policy::Consistency;
+#[doc(hidden)]
+pub use crate::proof::Proof;
 pub use crate::stats::{Histogram, Stats};
 pub use crate::store::StoreStatus;
 pub use crate::wall::{Seawall, SeawallBuilder, Status};

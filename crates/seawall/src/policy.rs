@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::Proof;
 use crate::clock::{LONGEST, Time};
 use crate::entry::{Content, Entry, State};
 
@@ -37,6 +38,8 @@ pub(crate) struct Policy {
     pub stale_if_error: Duration,
     pub local: bool,
     pub spread: usize,
+    /// Present if a follower of the change log invalidates the cache.
+    pub proof: Option<Proof>,
 }
 
 /// What to do about an entry.
@@ -76,6 +79,12 @@ impl Content {
     pub fn is_stale(&self, now: Time) -> bool {
         now >= self.expires
     }
+
+    /// When its load ended, or a little earlier. The record's own age doesn't tell, since each lease
+    /// writes it anew. But a refresh is due a fifth of its life before it expires.
+    fn loaded(&self) -> Time {
+        self.expires - (self.expires - self.refresh_at + Duration::from_millis(1)) * 5
+    }
 }
 
 /// The options that a cache has unless it is given others. Its builder derives the rest.
@@ -92,6 +101,7 @@ impl Default for Policy {
             stale_if_error: Duration::ZERO,
             local: true,
             spread: 1,
+            proof: None,
         }
     }
 }
@@ -119,6 +129,15 @@ impl Policy {
             _ => (None, Step::Load),
         };
         let Some(content) = &entry.content else { return otherwise };
+        if self.is_in_doubt(content, now) {
+            let stand_in = busy_until.zip(self.fallback(content, now));
+            return match (otherwise, stand_in) {
+                (Step::Fail, Some((until, serving))) => {
+                    Step::Serve(Serving { until: until.min(serving.until), ..serving })
+                }
+                _ => otherwise,
+            };
+        }
         let grace = match otherwise {
             Step::Fail => self.stale_if_error,
             _ if entry.failures > 0 => self.stale_if_error.min(self.stale_while_refresh),
@@ -141,7 +160,24 @@ impl Policy {
 
     pub fn fallback(&self, content: &Content, now: Time) -> Option<Serving> {
         let until = self.fallback_until(content);
-        (now < until).then(|| Serving { stale: content.is_stale(now), refresh: false, until })
+        let stale = content.is_stale(now) || self.is_in_doubt(content, now);
+        (now < until).then_some(Serving { stale, refresh: false, until })
+    }
+
+    /// False if the cache is followed, and changes may be going unnoticed.
+    #[inline]
+    pub fn is_proven(&self, now: Time) -> bool {
+        self.proof.as_ref().is_none_or(|proof| proof.holds_at(now))
+    }
+
+    /// Until when `content` is young enough to be served without a proof.
+    pub fn unproven_until(&self, content: &Content) -> Time {
+        self.proof.as_ref().map_or(Time::NEVER, |proof| content.loaded() + proof.lag())
+    }
+
+    /// Whether `content` may have been replaced longer ago than a followed cache allows.
+    pub fn is_in_doubt(&self, content: &Content, now: Time) -> bool {
+        !self.is_proven(now) && now >= self.unproven_until(content)
     }
 
     /// The longest that the store holds a value that has this TTL.

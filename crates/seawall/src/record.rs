@@ -22,6 +22,9 @@ pub(crate) enum Kind {
     Node = b'N' as isize,
     Budget = b'B' as isize,
     Members = b'F' as isize,
+    Office = b'O' as isize,
+    Proofs = b'R' as isize,
+    Clock = b'C' as isize,
 }
 
 /// A number that no other process or call will draw. It comes from the system each time,

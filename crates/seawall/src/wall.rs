@@ -97,6 +97,18 @@ impl Seawall {
         self.shared.invalidator.invalidate_tag(self.shared.tag_key(tag)?).await
     }
 
+    /// For the server's follower of a change log: see [`CacheBuilder::followed`].
+    #[doc(hidden)]
+    pub fn proof(&self, lag: Duration) -> crate::Proof {
+        crate::Proof::new(self.shared.clock, lag)
+    }
+
+    /// For the same: the processes that give one `name` elect one of them.
+    #[doc(hidden)]
+    pub fn election(&self, name: &str) -> crate::Election {
+        crate::Election::new(self.shared.clone(), name)
+    }
+
     /// This process's most read keys, hottest first; at most 100.
     pub fn hot_keys(&self) -> Vec<HotKey> {
         self.shared.hot.top(self.shared.clock.now())

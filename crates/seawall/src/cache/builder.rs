@@ -67,6 +67,15 @@ impl<K, V> CacheBuilder<K, V> {
         }
     }
 
+    /// For the server, where a follower of the change log invalidates this cache. While `proof` doesn't
+    /// hold, the filter rejects nothing, and an entry that is older than its lag is served only if it
+    /// can't be loaded again.
+    #[doc(hidden)]
+    pub fn followed(mut self, proof: &crate::Proof) -> Self {
+        self.policy.proof = Some(proof.clone());
+        self
+    }
+
     /// The longest that a value is served. A read in the last fifth of that starts a refresh.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.policy.ttl = ttl.min(LONGEST);

@@ -224,6 +224,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             let (hash, now) = (naming.hash(key), shared.clock.no_earlier());
             if let Some((filter, _)) = &self.typed.filter
                 && filter.rejects_in_flood(now, || naming.fleet_hash(key))
+                && self.settings.policy.is_proven(now)
             {
                 self.count(Count::Filtered, hash, key, now);
                 return Some(take(None, Source::Filter, false));
@@ -266,7 +267,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
 
     /// The filter, if it holds that the key doesn't exist.
     fn filter_lacking<Q: Key + ?Sized>(&self, key: &Q, now: Time) -> Option<&Filter> {
-        let (filter, _) = self.typed.filter.as_ref()?;
+        let (filter, _) =
+            self.typed.filter.as_ref().filter(|_| self.settings.policy.is_proven(now))?;
         filter
             .lacks(key.spell(|key| self.settings.naming.fleet_hash(key)), now)
             .then_some(&**filter)

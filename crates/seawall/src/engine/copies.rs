@@ -66,14 +66,18 @@ impl Copies {
         trust: Option<&Trust>,
     ) -> bool {
         let Settings { id, shared, naming, policy, .. } = &*self.settings;
+        // A followed cache's copy lasts while the proof does. Made without one, it lasts as its entry.
+        let proof = policy.proof.as_ref().filter(|proof| proof.holds_at(mark.time));
+        let until =
+            if proof.is_some() { reply.until } else { reply.until.min(reply.unproven_until) };
         let copy = trust.filter(|_| !policy.strict).map(|trust| LocalCopy {
             value: reply.value.clone(),
             until: match trust.watch {
-                Some(_) => reply.until,
-                None => reply.until.min(mark.time + shared.context.max_lag),
+                Some(_) => until,
+                None => until.min(mark.time + shared.context.max_lag),
             },
             fallback_until: reply.fallback_until,
-            basis: self.bases.get(*id, reply.stale, trust),
+            basis: self.bases.get(*id, reply.stale, trust, proof),
         });
         let may_share =
             |it: &Waiter| copy.as_ref().is_some_and(|copy| copy.holds_at(it.arrival.time));

@@ -188,7 +188,18 @@ impl Entries {
         let ((value, size), refresh_at) = (value.unzip(), content.refresh_at);
         let (size, fallback_until) =
             (size.unwrap_or(0), self.settings.policy.fallback_until(content));
-        Reply { value, size, source, stale, refresh_at, until, fallback_until, lease: None }
+        let unproven_until = self.settings.policy.unproven_until(content);
+        Reply {
+            value,
+            size,
+            source,
+            stale,
+            refresh_at,
+            until,
+            unproven_until,
+            fallback_until,
+            lease: None,
+        }
     }
 
     /// The reply for an entry whose content the policy says to serve.

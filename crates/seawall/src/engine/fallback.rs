@@ -60,17 +60,22 @@ impl Fallback<'_> {
     /// Asks the store afresh, because a value that was invalidated is never served.
     pub async fn find(&self, key: &EntryKey, error: &Error) -> Option<Reply> {
         let Settings { policy, shared, .. } = self.settings;
-        if policy.stale_if_error.is_zero() {
+        if policy.stale_if_error.is_zero() && policy.is_proven(shared.clock.now()) {
             return None;
         }
         let (view, now) = (self.entries.read(key).await, shared.clock.now());
         match view {
             Ok(view) => {
-                let serving = policy.fallback(view.entry.content.as_ref()?, now)?;
+                let content = view.entry.content.as_ref()?;
+                // Only an origin that fails excuses a followed cache from its bound.
+                if matches!(error, Error::Overloaded) && policy.is_in_doubt(content, now) {
+                    return None;
+                }
+                let serving = policy.fallback(content, now)?;
                 Some(self.entries.stored_reply(&view, serving))
             }
             // An origin that is only busy is no reason to trust a copy past its time.
-            Err(_) if matches!(error, Error::Overloaded) => None,
+            Err(_) if matches!(error, Error::Overloaded) || policy.stale_if_error.is_zero() => None,
             // Cut off from both, a process serves a value that it has heard nothing against.
             Err(_) => self.copies.reply(key, |copy| {
                 copy.value.is_some() && now < copy.fallback_until && !copy.basis.is_distrusted()

@@ -43,7 +43,7 @@ fn wait(flight: &Handle) -> (oneshot::Receiver<Result<Reply, Error>>, bool) {
 
 fn serve(local: &LocalState, flight: &Handle, mark: Mark) {
     let trust = Trust { watch: None, tokens: Default::default() };
-    let (never, basis) = (Time::NEVER, Bases::default().get(0, false, &trust));
+    let (never, basis) = (Time::NEVER, Bases::default().get(0, false, &trust, None));
     let copy = LocalCopy { value: None, basis, until: never, fallback_until: never };
     let keep = || local.tier.insert(flight.key.hash, SPELLING, copy, 0);
     for waiter in flight.waiters.take_to_serve(mark, |_| true, keep).0 {

@@ -60,6 +60,8 @@ pub(crate) struct Reply {
     pub refresh_at: Time,
     /// When the store must be asked again, even if nothing has changed.
     pub until: Time,
+    /// Until when a followed cache may serve it without a proof.
+    pub unproven_until: Time,
     /// Until when it may stand in for a load that fails.
     pub fallback_until: Time,
     pub lease: Option<Lease>,
@@ -67,9 +69,19 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub fn without_value(source: Source) -> Self {
-        let (refresh_at, until, fallback_until) = Default::default();
+        let (refresh_at, until, unproven_until, fallback_until) = Default::default();
         let (value, size, stale, lease) = Default::default();
-        Self { value, size, source, stale, refresh_at, until, fallback_until, lease }
+        Self {
+            value,
+            size,
+            source,
+            stale,
+            refresh_at,
+            until,
+            unproven_until,
+            fallback_until,
+            lease,
+        }
     }
 
     /// The same for another caller, who can't have the lease too.

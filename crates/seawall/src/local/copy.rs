@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::Proof;
 use crate::clock::Time;
 use crate::store::Watch;
 use crate::tags::{CLEAR_TAGS, PerTag, Token};
@@ -44,6 +45,7 @@ pub(crate) struct Basis {
     pub stale: bool,
     watch: Option<Arc<Watch>>,
     tokens: Box<[Arc<Token>]>,
+    proof: Option<Proof>,
 }
 
 impl Basis {
@@ -51,6 +53,7 @@ impl Basis {
     fn holds_at(&self, time: Time) -> bool {
         self.watch.as_ref().is_none_or(|watch| watch.holds_at(time))
             && self.tokens.iter().all(|token| token.holds_at(time))
+            && self.proof.as_ref().is_none_or(|proof| proof.holds_at(time))
     }
 
     /// Whether there was word of a change, as opposed to no word at all.
@@ -74,9 +77,16 @@ pub(crate) struct Bases(Mutex<VecDeque<Arc<Basis>>>);
 impl Bases {
     const KEPT: usize = 16;
 
-    pub fn get(&self, cache: u64, stale: bool, Trust { watch, tokens }: &Trust) -> Arc<Basis> {
+    pub fn get(
+        &self,
+        cache: u64,
+        stale: bool,
+        Trust { watch, tokens }: &Trust,
+        proof: Option<&Proof>,
+    ) -> Arc<Basis> {
         let same = |basis: &&Arc<Basis>| {
             basis.stale == stale
+                && basis.proof.is_some() == proof.is_some()
                 && Watch::same(basis.watch.as_ref(), watch.as_ref())
                 && basis.tokens.iter().map(Arc::as_ptr).eq(tokens.iter().map(Arc::as_ptr))
         };
@@ -84,8 +94,13 @@ impl Bases {
         if let Some(basis) = recent.iter().find(same) {
             return basis.clone();
         }
-        let basis =
-            Arc::new(Basis { cache, stale, watch: watch.clone(), tokens: tokens[..].into() });
+        let basis = Arc::new(Basis {
+            cache,
+            stale,
+            watch: watch.clone(),
+            tokens: tokens[..].into(),
+            proof: proof.cloned(),
+        });
         recent.truncate(Self::KEPT - 1);
         recent.push_front(basis.clone());
         basis

@@ -2,12 +2,13 @@
 //!
 //! `random` runs seeded mixes of features and faults, and checks each history against the
 //! promises. `SEAWALL_SEEDS=A..B` chooses the seeds, and a seed always replays the same.
-//! `copies`, `filter`, `invalidations`, `leases`, `outages` and `warming` hold single faults that
-//! have an exact right outcome.
+//! `copies`, `filter`, `following`, `invalidations`, `leases`, `outages` and `warming` hold single
+//! faults that have an exact right outcome.
 
 mod copies;
 mod faults;
 mod filter;
+mod following;
 mod invalidations;
 mod leases;
 mod network;

@@ -7,6 +7,8 @@ use seawall_testkit::history::Promises;
 use crate::ms;
 use crate::network::Shape;
 
+pub const FOLLOW_LAG: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub shape: Shape,
@@ -19,6 +21,8 @@ pub struct Scenario {
     pub keep_warm: Duration,
     pub batched: bool,
     pub filter: bool,
+    /// Whether the cache needs a proof to serve what is older than [`FOLLOW_LAG`].
+    pub followed: bool,
     pub local: bool,
     pub spread: usize,
     pub cap: usize,
@@ -48,6 +52,7 @@ impl Scenario {
             keep_warm: Duration::ZERO,
             batched: false,
             filter: false,
+            followed: false,
             local: true,
             spread: 1,
             cap: 8,
@@ -75,6 +80,7 @@ impl Scenario {
             keep_warm: span_if(fastrand::u8(..6) == 0),
             batched: fastrand::bool(),
             filter: unless_strict(3),
+            followed: false,
             local: spread == 1 && fastrand::u8(..6) > 0,
             spread,
             cap: pick(&[2, 8]),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use seawall::{
-    Answer, BoxError, Cache, Consistency, Error, Lease, Leased, Origin, Seawall, Source,
+    Answer, BoxError, Cache, Consistency, Error, Lease, Leased, Origin, Proof, Seawall, Source,
 };
 use seawall_testkit::history::{History, Invalidation, Load, Moment, Read, Seen};
 use tokio::task::JoinHandle;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::ms;
 use crate::network::Network;
-use crate::scenario::Scenario;
+use crate::scenario::{FOLLOW_LAG, Scenario};
 
 /// A row's version, and when its load ended.
 type Row = (usize, Moment);
@@ -45,6 +45,7 @@ pub struct Process {
     pub id: usize,
     pub wall: Seawall,
     pub cache: Cache<usize, Row>,
+    pub proof: Proof,
     world: Arc<World>,
 }
 
@@ -76,6 +77,11 @@ impl World {
         let history = self.history();
         let writes = history.writes.get(key)?;
         writes.last().unwrap().exists.then(|| writes.len() - 1)
+    }
+
+    /// Writes a row, and invalidates nothing.
+    pub fn change(&self, key: usize) {
+        self.history().write(key, true);
     }
 
     /// Reads at its start, which leaves the longest time for its result to be overtaken.
@@ -147,7 +153,11 @@ impl World {
                 })
             });
         }
-        Process { id, wall, cache: cache.build().unwrap(), world: self.clone() }
+        let proof = wall.proof(FOLLOW_LAG);
+        if scenario.followed {
+            cache = cache.followed(&proof);
+        }
+        Process { id, wall, cache: cache.build().unwrap(), proof, world: self.clone() }
     }
 }
 
