@@ -28,6 +28,14 @@ pub enum Event {
     /// A refresh failed. The old value is served for as long as the cache's options allow.
     #[non_exhaustive]
     RefreshFailed { cache: String, key: String, error: Error },
+    /// A cache's loads take longer than its `timeout`, so their values are never stored. It is
+    /// sent once for each cache.
+    #[non_exhaustive]
+    LoadsTimeOut { cache: String, timeout: Duration },
+    /// A load named more than [`MAX_DEPENDENCIES`](crate::MAX_DEPENDENCIES) tags, so its value
+    /// was returned but not stored.
+    #[non_exhaustive]
+    TooManyDependencies { cache: String, key: String },
     /// An origin is failing, and loads are refused until a probe succeeds.
     #[non_exhaustive]
     BreakerOpened { origin: String },
@@ -84,6 +92,8 @@ impl Event {
         match self {
             Self::LoadFailed { cache, .. } => ("load_failed", cache),
             Self::RefreshFailed { cache, .. } => ("refresh_failed", cache),
+            Self::LoadsTimeOut { cache, .. } => ("loads_time_out", cache),
+            Self::TooManyDependencies { cache, .. } => ("too_many_dependencies", cache),
             Self::BreakerOpened { origin } => ("breaker_opened", origin),
             Self::BreakerClosed { origin } => ("breaker_closed", origin),
             Self::StoreLost { .. } => ("store_lost", ""),
@@ -108,6 +118,16 @@ impl fmt::Display for Event {
             Self::RefreshFailed { key, error, .. } => {
                 write!(out, "refreshing {key:?} failed: {:?}", error.to_string())
             }
+            Self::LoadsTimeOut { cache, timeout } => write!(
+                out,
+                "a load of {cache:?} took longer than its `timeout` of {timeout:?}, so its value \
+                 can't be cached; raise `timeout`, or make the load faster"
+            ),
+            Self::TooManyDependencies { key, .. } => write!(
+                out,
+                "{key:?} depends on more than 1,000 tags, so it isn't cached; depend on a whole \
+                 table's tag in place of its rows', or read without inheriting"
+            ),
             Self::BreakerOpened { origin } => write!(out, "the breaker of {origin:?} is open"),
             Self::BreakerClosed { origin } => write!(out, "the breaker of {origin:?} is closed"),
             Self::StoreLost { node, cause } => {

@@ -1,10 +1,12 @@
 //! What the store holds for one key: a value or absence, and any lease or failure beside it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::clock::Time;
+use crate::hash_log::Cursor;
 use crate::record::{self, Kind};
 use crate::store::Record;
 use crate::store::memory::Class;
@@ -18,6 +20,8 @@ const FIELDS_LEN: usize = 45;
 const NOTHING: u8 = 0;
 const ABSENCE: u8 = 1;
 const VALUE: u8 = 2;
+/// The same two, followed by [`Extras`]. Older releases take these for misses.
+const EXTRAS: u8 = 2;
 const IDLE: u8 = 0;
 const LEASED: u8 = 1;
 const FAILED: u8 = 2;
@@ -33,6 +37,8 @@ pub(crate) struct Entry {
     pub state: State,
     /// Loads that have failed since one succeeded.
     pub failures: u8,
+    /// While it is leased, where the log of invalidated tags stood before the load.
+    pub cursor: Option<Cursor>,
 }
 
 /// Which definition of a cache made an entry.
@@ -57,6 +63,59 @@ pub(crate) struct Content {
     pub body: Option<Bytes>,
     pub refresh_at: Time,
     pub expires: Time,
+    pub extras: Option<Arc<Extras>>,
+}
+
+/// What only some values have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Extras {
+    /// In place of the cache's own.
+    pub stale_while_refresh: Option<Duration>,
+    /// The tags that it depends on, or was set with, and a digest of their tokens.
+    pub tags: Vec<Box<str>>,
+    pub tokens: u64,
+}
+
+impl Extras {
+    fn write_tags(&self, bytes: &mut Vec<u8>) {
+        bytes.put_u64_le(self.tokens);
+        bytes.put_u16_le(self.tags.len() as u16);
+        for tag in &self.tags {
+            bytes.put_u16_le(tag.len() as u16);
+            bytes.put_slice(tag.as_bytes());
+        }
+    }
+
+    fn read_tags(bytes: &mut &[u8], stale_while_refresh: Option<Duration>) -> Option<Arc<Self>> {
+        let (tokens, count) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u16_le().ok()?);
+        let mut tag = || {
+            let len = bytes.try_get_u16_le().ok()?;
+            str::from_utf8(bytes.split_off(..len.into())?).ok().map(Box::from)
+        };
+        let tags = (0..count).map(|_| tag()).collect::<Option<_>>()?;
+        Some(Arc::new(Self { stale_while_refresh, tags, tokens }))
+    }
+
+    /// What a set value with these tags holds between its stamp and its bytes.
+    pub fn set_header(&self) -> Vec<u8> {
+        let mut header = Vec::new();
+        self.write_tags(&mut header);
+        header
+    }
+}
+
+impl Content {
+    pub fn tags(&self) -> &[Box<str>] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.tags)
+    }
+
+    /// A value that an application has set. It lasts for as long as the store keeps it.
+    pub fn of_set_value(record: &Record) -> Option<Self> {
+        let (_, mut rest) = record::open(Kind::Set, &record.bytes)?;
+        let extras = Some(Extras::read_tags(&mut rest, None)?);
+        let body = Some(record.bytes.slice_ref(rest));
+        Some(Self { body, refresh_at: Time::NEVER, expires: Time::NEVER, extras })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,7 +151,9 @@ fn shifted(time: Time, offset: i64) -> Time {
 pub(crate) fn class_of(bytes: &[u8]) -> Class {
     match record::open(Kind::Entry, bytes) {
         Some((_, [_, LEASED, ..])) => Class::Lease,
-        Some((_, [NOTHING | ABSENCE, ..])) => Class::Absence,
+        Some((_, &[content, ..])) if [NOTHING, ABSENCE, ABSENCE + EXTRAS].contains(&content) => {
+            Class::Absence
+        }
         _ if record::open(Kind::Token, bytes).is_some() => Class::Token,
         _ => Class::Value,
     }
@@ -100,7 +161,15 @@ pub(crate) fn class_of(bytes: &[u8]) -> Class {
 
 impl Entry {
     pub fn empty(label: Label, tokens: u64) -> Self {
-        Self { stamp: 0, label, tokens, content: None, state: State::Idle, failures: 0 }
+        Self {
+            stamp: 0,
+            label,
+            tokens,
+            content: None,
+            state: State::Idle,
+            failures: 0,
+            cursor: None,
+        }
     }
 
     /// Its value's bytes, if it has a value.
@@ -123,16 +192,27 @@ impl Entry {
             State::Leased { until } => (LEASED, until),
             State::Failed { until } => (FAILED, until),
         };
-        let body = body.unwrap_or_default();
+        let (body, extras) =
+            (body.unwrap_or_default(), self.content.as_ref().and_then(|it| it.extras.as_ref()));
+        let content = if extras.is_some() { content + EXTRAS } else { content };
+        // A leased entry is due a refresh already, so any time long past will do in that field.
+        let cursor =
+            self.cursor.filter(|_| state == LEASED).map(|cursor| i64::MIN | cursor.0 as i64);
         let mut bytes = record::begin(Kind::Entry, self.stamp, FIELDS_LEN + body.len());
         bytes.put_slice(&[content, state, self.failures]);
         bytes.put_u32_le(self.label.version);
         bytes.put_u32_le(self.label.tags);
         bytes.put_u64_le(self.tokens);
         bytes.put_u64_le(ttl.as_millis() as u64);
-        bytes.put_i64_le(offset(refresh_at, now));
+        bytes.put_i64_le(cursor.unwrap_or(offset(refresh_at, now)));
         bytes.put_i64_le(offset(expires, now));
         bytes.put_u16_le((until - now).as_millis().try_into().unwrap_or(u16::MAX));
+        if let Some(extras) = extras {
+            bytes.put_u64_le(
+                extras.stale_while_refresh.map_or(u64::MAX, |it| it.as_millis() as u64),
+            );
+            extras.write_tags(&mut bytes);
+        }
         bytes.put_slice(body);
         bytes.into()
     }
@@ -144,7 +224,7 @@ impl Entry {
     /// Where the entry's age is uncertain, a value seems older and a lease younger.
     pub fn decode(record: &Record, read: ReadAt) -> Option<Self> {
         let (stamp, rest) = record::open(Kind::Entry, &record.bytes)?;
-        let (mut fields, body) = rest.split_at_checked(FIELDS_LEN)?;
+        let (mut fields, mut body) = rest.split_at_checked(FIELDS_LEN)?;
         let (content, state, failures) = (fields.get_u8(), fields.get_u8(), fields.get_u8());
         let label = Label { version: fields.get_u32_le(), tags: fields.get_u32_le() };
         let tokens = fields.get_u64_le();
@@ -154,8 +234,18 @@ impl Entry {
 
         let earliest = read.asked - age - read.tick;
         let written = read.written_after.clamp(earliest, earliest + 2 * read.tick);
+        let (content, extras) = match content.checked_sub(EXTRAS) {
+            Some(content @ (ABSENCE | VALUE)) => {
+                let stale = Some(body.try_get_u64_le().ok()?).filter(|&millis| millis != u64::MAX);
+                (content, Some(Extras::read_tags(&mut body, stale.map(Duration::from_millis))?))
+            }
+            _ => (content, None),
+        };
+        let cursor = (state == LEASED && refresh_in >> 62 == -2)
+            .then_some(Cursor((refresh_in & i64::MAX) as u64));
         let holding = |body| Content {
             body,
+            extras,
             refresh_at: shifted(written, refresh_in),
             expires: shifted(written, expires_in),
         };
@@ -171,7 +261,7 @@ impl Entry {
             FAILED => State::Failed { until },
             _ => return None,
         };
-        Some(Self { stamp, label, tokens, content, state, failures })
+        Some(Self { stamp, label, tokens, content, state, failures, cursor })
     }
 }
 
@@ -202,9 +292,11 @@ mod tests {
                 body: Some(Bytes::from_static(b"{}")),
                 refresh_at: at(written - 2),
                 expires: at(written + 4000),
+                extras: None,
             }),
             state: State::Leased { until: at(written + 1500) },
             failures: 3,
+            cursor: None,
         }
     }
 
@@ -216,6 +308,18 @@ mod tests {
             b"\xfe\xff\xff\xff\xff\xff\xff\xff\xa0\x0f\0\0\0\0\0\0\xdc\x05{}",
         ];
         assert_eq!(leased(100).encode(at(100), Duration::from_secs(5)), expected.concat());
+    }
+
+    #[test]
+    fn extras_and_a_cursor_are_read_back_and_mark_the_entry_as_new() {
+        let tags = vec!["brands:7".into(), "brands:*".into()];
+        let extras = Extras { stale_while_refresh: Some(Duration::from_secs(9)), tags, tokens: 5 };
+        let mut entry = Entry { cursor: Some(Cursor((1 << 62) - 1)), ..leased(100) };
+        let content = entry.content.as_mut().unwrap();
+        (content.extras, content.refresh_at) = (Some(Arc::new(extras)), Time::ZERO);
+        let bytes = entry.encode(at(100), Duration::from_secs(5));
+        assert!(bytes[12] > VALUE);
+        assert_eq!(read(bytes, 5000, 100, 0), Some(entry));
     }
 
     #[test]

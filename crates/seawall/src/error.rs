@@ -50,12 +50,23 @@ pub enum Error {
     /// The key or tag can't be stored.
     #[error("the key is not valid: {0}")]
     InvalidKey(&'static str),
+    /// [`incr`](crate::Cache::incr) found a value that isn't a whole number, or would overflow.
+    #[error("the value is not an integer, or is out of range")]
+    NotAnInteger,
     /// The encoded value, of this many bytes, is over [`MAX_VALUE_LEN`](crate::MAX_VALUE_LEN).
     #[error("the value has {0} bytes, and the limit is 16 MiB")]
     ValueTooLarge(usize),
 }
 
 impl Error {
+    /// Who is at fault for a failed call, if that is known.
+    pub(crate) fn culprit(&self) -> Option<Culprit> {
+        match self {
+            Self::Load(cause) => Culprit::of(&**cause),
+            _ => Some(Culprit::Origin),
+        }
+    }
+
     pub(crate) fn load(cause: impl Into<BoxError>) -> Self {
         Self::Load(cause.into().into())
     }

@@ -29,7 +29,7 @@ pub fn entry(input: &[u8]) {
 
     let body = |entry: &Entry| entry.content.as_ref().map(|content| content.body.clone());
     let expires = |entry: &Entry| entry.content.as_ref().map(|content| content.expires);
-    assert!(body(&entry).flatten().is_none_or(|body| body == bytes[HEADER_LEN..]));
+    assert!(body(&entry).flatten().is_none_or(|body| bytes[HEADER_LEN..].ends_with(&body)));
     if let State::Leased { until } | State::Failed { until } = entry.state {
         assert!(until - now <= Duration::from_millis(u16::MAX.into()), "it blocks loads for long");
     }
@@ -63,7 +63,7 @@ mod tests {
         #[test]
         fn an_entry_with_any_fields_survives_being_written_back(
             left: [u8; 8],
-            states in [0..3u8, 0..3u8],
+            states in [0..5u8, 0..3u8],
             rest in vec(prop_oneof![Just(0), Just(0xff), any::<u8>()], 43..50),
         ) {
             super::entry(&[&left[..], b"SW\x01E12345678", &states, &rest].concat());

@@ -52,6 +52,7 @@ mod filter;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod hash_log;
 mod hot;
 mod key;
 mod local;
@@ -68,6 +69,7 @@ mod stats;
 #[allow(missing_docs)]
 pub mod store;
 mod sync;
+mod tag_log;
 mod tags;
 #[cfg(feature = "tls")]
 #[doc(hidden)]
@@ -80,10 +82,16 @@ pub mod url;
 mod wall;
 
 pub use crate::alerts::Event;
-pub use crate::cache::{Answer, Cache, CacheBuilder, Codec, Expiring, Leased, Loadable, Warmed};
+pub use crate::cache::{
+    Answer, Cache, CacheBuilder, Codec, Expiring, FillOptions, LeaseOptions, Leased, Loadable,
+    SetOptions, Warmed, found,
+};
 #[doc(hidden)]
 pub use crate::election::{Election, Holder};
-pub use crate::engine::{Explanation, KeyState, Lease, LeaseToken, MAX_TAGS, Source};
+pub use crate::engine::{
+    Explanation, KeyState, Lease, LeaseToken, MAX_DEPENDENCIES, MAX_TAGS, Source, depends_on,
+    depends_on_for, loading_key, without_inheriting,
+};
 pub use crate::entry::MAX_VALUE_LEN;
 pub use crate::error::{BoxError, Error, Fault, SetupError, WriteError};
 pub use crate::hot::HotKey;

@@ -32,6 +32,8 @@ pub(crate) struct Policy {
     pub absent_ttl: Duration,
     pub jitter: f64,
     pub timeout: Duration,
+    /// The longest that an application holds a lease.
+    pub lease_timeout: Duration,
     pub wait: Duration,
     pub strict: bool,
     pub stale_while_refresh: Duration,
@@ -40,6 +42,8 @@ pub(crate) struct Policy {
     pub spread: usize,
     /// Present if a follower of the change log invalidates the cache.
     pub proof: Option<Proof>,
+    /// Whether a caller who has waited out `wait` loads for itself, and doesn't fail.
+    pub loads_after_wait: bool,
 }
 
 /// What to do about an entry.
@@ -95,6 +99,7 @@ impl Default for Policy {
             absent_ttl: Duration::ZERO,
             jitter: 0.1,
             timeout: Duration::from_secs(10),
+            lease_timeout: Duration::ZERO,
             wait: Duration::ZERO,
             strict: false,
             stale_while_refresh: Duration::ZERO,
@@ -102,6 +107,7 @@ impl Default for Policy {
             local: true,
             spread: 1,
             proof: None,
+            loads_after_wait: false,
         }
     }
 }
@@ -140,8 +146,8 @@ impl Policy {
         }
         let grace = match otherwise {
             Step::Fail => self.stale_if_error,
-            _ if entry.failures > 0 => self.stale_if_error.min(self.stale_while_refresh),
-            _ => self.stale_while_refresh,
+            _ if entry.failures > 0 => self.stale_if_error.min(self.stale_while_refresh(content)),
+            _ => self.stale_while_refresh(content),
         };
         let stale = content.is_stale(now);
         let end = if stale { past_ttl(content, grace) } else { content.expires };
@@ -172,7 +178,9 @@ impl Policy {
 
     /// Until when `content` is young enough to be served without a proof.
     pub fn unproven_until(&self, content: &Content) -> Time {
-        self.proof.as_ref().map_or(Time::NEVER, |proof| content.loaded() + proof.lag())
+        // A set value comes from no row.
+        let proof = self.proof.as_ref().filter(|_| content.expires != Time::NEVER);
+        proof.map_or(Time::NEVER, |proof| content.loaded() + proof.lag())
     }
 
     /// Whether `content` may have been replaced longer ago than a followed cache allows.
@@ -180,18 +188,19 @@ impl Policy {
         !self.is_proven(now) && now >= self.unproven_until(content)
     }
 
-    /// The longest that the store holds a value that has this TTL.
-    pub fn life(&self, ttl: Duration) -> Duration {
-        ttl.saturating_add(self.longest_grace()).min(LONGEST)
+    fn stale_while_refresh(&self, content: &Content) -> Duration {
+        let own = content.extras.as_ref().and_then(|extras| extras.stale_while_refresh);
+        own.unwrap_or(self.stale_while_refresh)
     }
 
-    fn longest_grace(&self) -> Duration {
-        self.stale_while_refresh.max(self.stale_if_error)
+    /// Until when the store holds `content`.
+    pub fn kept_until(&self, content: &Content) -> Time {
+        past_ttl(content, self.stale_while_refresh(content).max(self.stale_if_error))
     }
 
     /// When the entry is of no more use to anyone.
     pub fn useful_until(&self, entry: &Entry) -> Time {
-        let content = entry.content.as_ref().map(|content| past_ttl(content, self.longest_grace()));
+        let content = entry.content.as_ref().map(|content| self.kept_until(content));
         content.unwrap_or_default().max(match entry.state {
             State::Idle => Time::ZERO,
             State::Leased { until } => until,
@@ -209,12 +218,12 @@ impl Policy {
     ) -> Content {
         let full = ttl.unwrap_or(if body.is_some() { self.ttl } else { self.absent_ttl });
         let life = full.min(LONGEST).mul_f64(1.0 - self.jitter * random);
-        Content { body, refresh_at: now + (life - life / 5), expires: now + life }
+        Content { body, refresh_at: now + (life - life / 5), expires: now + life, extras: None }
     }
 
     /// `entry` in its next state, keeping its content for as long as that can be served.
     fn moved(&self, entry: Entry, stamp: u64, state: State, now: Time) -> Entry {
-        let content = entry.content.filter(|kept| now < past_ttl(kept, self.longest_grace()));
+        let content = entry.content.filter(|kept| now < self.kept_until(kept));
         Entry { stamp, content, state, ..entry }
     }
 

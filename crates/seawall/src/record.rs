@@ -14,6 +14,7 @@ const FORMAT: u8 = 1;
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Entry = b'E' as isize,
+    Set = b'V' as isize,
     Token = b'T' as isize,
     Lock = b'K' as isize,
     Log = b'L' as isize,

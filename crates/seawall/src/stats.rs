@@ -60,6 +60,8 @@ counters! {
     stale: Stale,
     /// Keys loaded, or tried.
     loads: Load,
+    /// Leases given to applications. A read that gets one without a value is counted when it ends.
+    leases: Lease,
     /// Loads that failed or timed out.
     failed_loads: FailedLoad,
     /// Calls to the loader. A batch is one call.

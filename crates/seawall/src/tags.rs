@@ -10,50 +10,69 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::clock::{AtomicTime, Time};
 use crate::store::Watch;
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// A token in use is read at least this often, or a store that evicts by recency would
 /// drop it, and all its entries with it.
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 const MISSING: u64 = 0;
 
-/// A key's tags begin with its cache's `clear` and then, if it has more, that of all tagged entries.
-pub(crate) const CLEAR_TAGS: usize = 2;
-
 /// One for each of a key's tags. Most keys have only the one that stands for `clear`.
 pub(crate) type PerTag<T> = SmallVec<[Arc<T>; 2]>;
 
-type Registry = Mutex<HashMap<Arc<str>, Weak<Tag>>>;
+#[derive(Default)]
+struct Registry {
+    tags: Mutex<HashMap<Arc<str>, Weak<Tag>>>,
+    /// Grows after any token stops being trusted.
+    distrusts: AtomicU64,
+}
 
 /// The tags that some read or local copy in this process depends on.
 #[derive(Default)]
 pub(crate) struct Tags(Arc<Registry>);
 
+/// What a tag stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Role {
+    /// It stands for `clear`, and so is shared by many entries.
+    pub is_clear: bool,
+    /// Set values have tokens of their own, which no resend or rollback touches.
+    pub is_for_set_values: bool,
+}
+
+impl Role {
+    pub const TAG: Self = Self { is_clear: false, is_for_set_values: false };
+    pub const CLEAR: Self = Self { is_clear: true, ..Self::TAG };
+}
+
 impl Tags {
-    pub fn named(&self, key: &str) -> Arc<Tag> {
-        let mut registry = self.0.lock();
-        registry.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let tag = Tag { key: key.into(), registry: self.0.clone(), state: Mutex::default() };
+    pub fn named(&self, key: &str, role: Role) -> Arc<Tag> {
+        let mut tags = self.0.tags.lock();
+        tags.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let tag =
+                Tag { key: key.into(), role, registry: self.0.clone(), state: Mutex::default() };
             let tag = Arc::new(tag);
-            registry.insert(tag.key.clone(), Arc::downgrade(&tag));
+            tags.insert(tag.key.clone(), Arc::downgrade(&tag));
             tag
         })
     }
 
     /// The tag may have changed. Its copies are usable again if a read shows that it hasn't.
     pub fn distrust(&self, key: &str) {
-        let tag = self.0.lock().get(key).and_then(Weak::upgrade);
+        let tag = self.0.tags.lock().get(key).and_then(Weak::upgrade);
         tag.inspect(|tag| tag.distrust());
     }
 
     /// The same for every tag whose key `which` names.
     pub fn distrust_all(&self, which: impl Fn(&str) -> bool) {
-        let tags = Vec::from_iter(self.0.lock().values().filter_map(Weak::upgrade));
+        let tags = Vec::from_iter(self.0.tags.lock().values().filter_map(Weak::upgrade));
         tags.iter().filter(|tag| which(&tag.key)).for_each(|tag| tag.distrust());
     }
 }
 
 pub(crate) struct Tag {
     pub key: Arc<str>,
+    pub role: Role,
     registry: Arc<Registry>,
     state: Mutex<State>,
 }
@@ -69,7 +88,7 @@ struct State {
 
 impl Drop for Tag {
     fn drop(&mut self) {
-        let mut registry = self.registry.lock();
+        let mut registry = self.registry.tags.lock();
         if registry.get(&self.key).is_some_and(|tag| tag.strong_count() == 0) {
             registry.remove(&self.key);
         }
@@ -78,12 +97,12 @@ impl Drop for Tag {
 
 /// One value of a tag, and how long this process may believe that it is current.
 pub(crate) struct Token {
-    until: AtomicTime,
+    pub until: AtomicTime,
     /// When the store drops it.
     expires: AtomicTime,
-    watch: Option<Arc<Watch>>,
+    pub watch: Option<Arc<Watch>>,
     /// A hash of its record, or [`MISSING`].
-    value: u64,
+    pub value: u64,
     pub tag: Arc<Tag>,
 }
 
@@ -107,12 +126,6 @@ impl Token {
     }
 }
 
-fn distrust(token: &Weak<Token>) {
-    if let Some(token) = token.upgrade() {
-        token.until.set(Time::ZERO);
-    }
-}
-
 pub(crate) fn digest(tokens: &[Arc<Token>]) -> u64 {
     tokens.iter().fold(0, |digest, token| xxh3_64_with_seed(&token.value.to_le_bytes(), digest))
 }
@@ -126,8 +139,21 @@ impl Tag {
     fn distrust(&self) {
         let mut state = self.state.lock();
         state.changes += 1;
-        distrust(&state.stored);
-        distrust(&std::mem::take(&mut state.offline));
+        self.distrust_token(&state.stored);
+        self.distrust_token(&std::mem::take(&mut state.offline));
+    }
+
+    fn distrust_token(&self, token: &Weak<Token>) {
+        if let Some(token) = token.upgrade() {
+            token.until.set(Time::ZERO);
+            self.registry.distrusts.fetch_add(1, SeqCst);
+        }
+    }
+
+    /// While this stays the same, no token of any tag has stopped being trusted before its time.
+    #[inline]
+    pub fn distrusts(&self) -> u64 {
+        self.registry.distrusts.load(SeqCst)
     }
 
     /// Take this before reading the token, for [`note_read`](Self::note_read).
@@ -146,7 +172,7 @@ impl Tag {
 
     /// Stands for a token that isn't in the store. No entry matches it.
     pub fn missing(self: &Arc<Self>) -> Arc<Token> {
-        distrust(&self.state.lock().stored);
+        self.distrust_token(&self.state.lock().stored);
         self.token(MISSING, None, Time::ZERO)
     }
 
@@ -175,7 +201,7 @@ impl Tag {
                 known.value == value && Watch::same(known.watch.as_ref(), watch.as_ref())
             };
             let token = state.stored.upgrade().filter(is_same).unwrap_or_else(|| {
-                distrust(&state.stored);
+                self.distrust_token(&state.stored);
                 self.token(value, watch, until)
             });
             token.until.set(until);

@@ -90,11 +90,24 @@ impl Seawall {
         CacheBuilder::new(self.shared.clone(), name)
     }
 
-    /// Invalidates every entry with this tag, in every cache, with one command.
+    /// Invalidates every entry with this tag, in every cache, at a cost that doesn't depend on their
+    /// number. `NAME:*` also invalidates every [dependency](crate::depends_on) `NAME:…`.
     ///
     /// It fails as [`Cache::invalidate`](crate::Cache::invalidate) does.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
-        self.shared.invalidator.invalidate_tag(self.shared.tag_key(tag)?).await
+        self.invalidate_tags([tag]).await
+    }
+
+    /// [`invalidate_tag`](Self::invalidate_tag) for several tags at once.
+    pub async fn invalidate_tags(
+        &self,
+        tags: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), Error> {
+        let keys = tags
+            .into_iter()
+            .map(|tag| self.shared.tag_key(tag.as_ref()))
+            .collect::<Result<_, _>>()?;
+        self.shared.invalidator.invalidate_tags(keys).await
     }
 
     /// For the server's follower of a change log: see [`CacheBuilder::followed`].

@@ -32,6 +32,7 @@ pub struct CacheBuilder<K, V> {
     name: String,
     policy: Policy,
     absent_ttl: Option<Duration>,
+    timeout: Option<Duration>,
     wait: Option<Duration>,
     keep_warm: Duration,
     settle: Duration,
@@ -53,6 +54,7 @@ impl<K, V> CacheBuilder<K, V> {
             name: name.to_owned(),
             policy,
             absent_ttl: None,
+            timeout: None,
             wait: None,
             keep_warm: off,
             settle: off,
@@ -97,7 +99,7 @@ impl<K, V> CacheBuilder<K, V> {
 
     /// The longest that a load runs. Then its future is dropped. The default is 10 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.policy.timeout = timeout.min(LONGEST);
+        self.timeout = Some(timeout.min(LONGEST));
         self
     }
 
@@ -158,7 +160,7 @@ impl<K, V> CacheBuilder<K, V> {
 
     /// For an origin that is a lagging replica: each invalidation is repeated after this long.
     /// The process that invalidates does the repeating, so each one needs this on a cache of this
-    /// name; for tags, on a cache with tags. The longest such setting holds, until its cache is dropped.
+    /// name; for tags, on any cache. The longest such setting holds, until its cache is dropped.
     pub fn settle(mut self, lag: Duration) -> Self {
         self.settle = lag.min(LONGEST);
         self
@@ -167,6 +169,16 @@ impl<K, V> CacheBuilder<K, V> {
     /// The origin whose cap and breaker this cache shares with others.
     pub fn origin(mut self, origin: &Origin) -> Self {
         self.origin = Some(origin.clone());
+        self
+    }
+
+    /// For a cache whose values come from many origins, as a web framework's do. It must take any load:
+    ///
+    /// - Without an [`origin`](Self::origin), it has a budget but no breaker.
+    /// - Without a [`timeout`](Self::timeout), a lease lasts until it is dropped.
+    /// - A caller who has waited out [`wait`](Self::wait) loads for itself, and stores nothing.
+    pub fn any_origin(mut self) -> Self {
+        self.policy.loads_after_wait = true;
         self
     }
 
@@ -278,19 +290,23 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         self.validate()?;
         let Self { shared, name, mut policy, version, max_batch, .. } = self;
         policy.absent_ttl = self.absent_ttl.unwrap_or(Duration::from_secs(30)).min(policy.ttl);
+        policy.timeout = self.timeout.unwrap_or(policy.timeout);
+        policy.lease_timeout =
+            self.timeout.unwrap_or(if policy.loads_after_wait { LONGEST } else { policy.timeout });
         policy.wait = self.wait.unwrap_or(policy.timeout);
 
         let (origin, owner) = match self.origin {
             Some(origin) => (origin, "origin"),
+            None if policy.loads_after_wait => {
+                (Origin::builder(&name).without_breaker().build()?, "cache")
+            }
             None => (Origin::builder(&name).build()?, "cache"),
         };
         shared.share_budget(&origin, format_args!("{owner}:{}", origin.name()));
         let membership = Arc::new(Membership { spread: policy.spread, settle: self.settle });
         let group = shared.local.group(&name);
         group.join(&membership);
-        if self.tags.is_some() {
-            shared.local.tagged.join(&membership);
-        }
+        shared.local.tagged.join(&membership);
         let naming = Naming::new(&shared.local.keys, (!self.whole_keys).then_some(&name));
         let (id, lane, counters) = (unique(), origin.lane(&name), Default::default());
         let settings =
@@ -333,7 +349,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         check(named, "name", "must be 1 to 200 bytes, without a colon")?;
         check(policy.ttl >= Duration::from_millis(1), "ttl", "must be set, to 1ms or more")?;
         check((0.0..1.0).contains(&policy.jitter), "jitter", "must be at least 0, and under 1")?;
-        check(!policy.timeout.is_zero(), "timeout", "must be more than zero")?;
+        check(self.timeout != Some(Duration::ZERO), "timeout", "must be more than zero")?;
         check(self.wait != Some(Duration::ZERO), "wait", "must be more than zero")?;
         check((1..=64).contains(&policy.spread), "spread", "must be from 1 to 64")?;
         check((1..=100_000).contains(&self.max_batch), "max_batch", "must be from 1 to 100,000")?;

@@ -3,7 +3,7 @@
 use tracing::Instrument;
 
 use super::Cache;
-use crate::engine::Settings;
+use crate::engine::{Reach, Settings};
 use crate::stats::Count;
 use crate::{Error, Key, WriteError};
 
@@ -23,7 +23,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let keys = self.stored_names([key])?;
-        self.invalidate_stored(keys).await
+        self.invalidate_stored(keys, Reach::Anything).await
     }
 
     /// [`invalidate`](Self::invalidate) for several keys at once.
@@ -35,7 +35,20 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Q: Key + ToOwned<Owned = K> + ?Sized + 'k,
     {
         let keys = self.stored_names(keys)?;
-        self.invalidate_stored(keys).await
+        self.invalidate_stored(keys, Reach::Anything).await
+    }
+
+    /// [`invalidate_many`](Self::invalidate_many), but a value that was [`set`](Self::set) stays.
+    /// Use it to repeat an invalidation, as when a transaction commits.
+    pub async fn invalidate_loaded<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+    ) -> Result<(), Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized + 'k,
+    {
+        let keys = self.stored_names(keys)?;
+        self.invalidate_stored(keys, Reach::Loaded).await
     }
 
     /// Runs `write`, then invalidates `keys`, whether it succeeded or not. Both run in a task of
@@ -63,7 +76,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             let _under_way = under_way;
             // A task within the task, so that a panic in the write doesn't skip the invalidation.
             let written = tokio::spawn(write.in_current_span()).await;
-            (written, cache.invalidate_stored(keys).await)
+            (written, cache.invalidate_stored(keys, Reach::Anything).await)
         };
         match tokio::spawn(both.in_current_span()).await {
             Ok((Ok(Ok(done)), invalidated)) => {
@@ -91,9 +104,13 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         keys.into_iter().map(|key| key.spell(|key| self.settings.naming.stored(key))).collect()
     }
 
-    async fn invalidate_stored(&self, keys: Vec<String>) -> Result<(), Error> {
+    pub(super) async fn invalidate_stored(
+        &self,
+        keys: Vec<String>,
+        reach: Reach,
+    ) -> Result<(), Error> {
         let Settings { shared, group, counters, .. } = &*self.settings;
         counters.add(Count::Invalidation, keys.len() as u64);
-        shared.invalidator.invalidate_keys(group, keys).await
+        shared.invalidator.invalidate_keys(group, keys, reach).await
     }
 }

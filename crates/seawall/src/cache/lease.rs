@@ -1,12 +1,15 @@
 //! A cache's calls for applications that load for themselves.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cache, loader};
+use super::miss::Miss;
+use super::{Answer, Cache, loader};
 use crate::clock::LONGEST;
-use crate::engine::{Ending, Loaded};
-use crate::{Error, Fault, Key, Lease, LeaseToken};
+use crate::engine::{Ending, Job, Loaded, Parent, Request, Wanted, lease_many};
+use crate::local::IfBusy;
+use crate::{BoxError, Error, Fault, Key, Lease, LeaseToken, Source};
 
 /// What [`Cache::lease`] gives. With neither a value nor a lease, the key doesn't exist.
 #[derive(Debug)]
@@ -17,10 +20,84 @@ pub struct Leased<V> {
     pub value: Option<Arc<V>>,
     /// If present, this caller loads.
     pub lease: Option<Lease>,
+    /// Whether the value is past its TTL.
+    pub stale: bool,
+}
+
+impl<V> Leased<V> {
+    fn new((Answer { value, stale, .. }, lease): (Answer<V>, Option<Lease>)) -> Self {
+        Self { value, lease, stale }
+    }
+}
+
+/// How an application reads: see [`Cache::lease_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct LeaseOptions {
+    wait: Option<Duration>,
+    within: Option<LeaseToken>,
+    is_independent: bool,
+}
+
+impl LeaseOptions {
+    /// The cache's own `wait`, and no outer load.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The longest to wait for another caller's load, or for a place at the origin.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait.min(LONGEST)), ..self }
+    }
+
+    /// Names the lease whose load makes this read. Until the read has ended, and any lease that it
+    /// gives, that load's place at the origin is free. It inherits the value's tags and dependencies,
+    /// if it is filled through the process that gave it. The local tier is skipped.
+    pub fn within(self, lease: LeaseToken) -> Self {
+        Self { within: Some(lease), ..self }
+    }
+
+    /// The outer load inherits nothing from this read.
+    pub fn without_inheriting(self) -> Self {
+        Self { is_independent: true, ..self }
+    }
+}
+
+/// What [`Cache::fill_with`] stores along with a value.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct FillOptions {
+    ttl: Option<Duration>,
+    stale_while_refresh: Option<Duration>,
+    tags: Vec<String>,
+}
+
+impl FillOptions {
+    /// The cache's own settings, and no dependencies.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// In place of the cache's `ttl` or `absent_ttl`. Jitter still applies.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// In place of the cache's `stale_while_refresh`. A strict cache ignores it.
+    pub fn stale_while_refresh(self, past_ttl: Duration) -> Self {
+        Self { stale_while_refresh: Some(past_ttl.min(LONGEST)), ..self }
+    }
+
+    /// Adds dependencies, as [`depends_on`](crate::depends_on) does in a loader.
+    pub fn depends_on(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tags.extend(tags.into_iter().map(Into::into));
+        self
+    }
 }
 
 impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
-    /// Gives the key's value, or the right to load it. While another caller holds that right,
+    /// Gives the key's value, or the right to load it, which takes a place at the origin. While
+    /// another caller holds that right, or no place is free,
     /// this waits: for `wait`, or the cache's own if that is `None`.
     ///
     /// ```
@@ -39,15 +116,76 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        if let Some(value) = self.cloned_hit(key) {
-            return Ok(Leased { value, lease: None });
-        }
-        let wait = wait.map_or(self.settings.policy.wait, |wait| wait.min(LONGEST));
-        let (answer, lease) = Box::pin(
-            self.miss(key.to_owned(), wait, |_, key, request| self.engine.lease(key, request)),
+        self.lease_with(
+            key,
+            wait.map_or(LeaseOptions::new(), |wait| LeaseOptions::new().wait(wait)),
         )
-        .await?;
-        Ok(Leased { value: answer.value, lease })
+        .await
+    }
+
+    /// [`lease`](Self::lease), with options.
+    pub async fn lease_with<Q>(&self, key: &Q, options: LeaseOptions) -> Result<Leased<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(answer) = self.hit_with(key, options) {
+            return Ok(Leased::new((answer, None)));
+        }
+        let read = |_: &K, key, request| self.engine.lease(key, request, Job::Lease);
+        Box::pin(self.miss(key.to_owned(), self.request_with(options), read)).await.map(Leased::new)
+    }
+
+    /// [`lease_with`](Self::lease_with), for one batch load. All its leases take one place at the
+    /// origin, and it can't deadlock with another call. If any key fails, so does the call.
+    pub async fn lease_many<'k, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Q>,
+        options: LeaseOptions,
+    ) -> Result<Vec<Leased<V>>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized + 'k,
+    {
+        let keys = Vec::from_iter(keys.into_iter().map(|key| (self, key.to_owned())));
+        Self::lease_across(&keys, options).await
+    }
+
+    /// [`lease_many`](Self::lease_many), for keys of several caches. It takes one place at each origin.
+    pub async fn lease_across(
+        keys: &[(&Self, K)],
+        options: LeaseOptions,
+    ) -> Result<Vec<Leased<V>>, Error> {
+        let (mut all, mut misses, mut wanted, mut seen) =
+            (Vec::new(), Vec::new(), Vec::new(), HashSet::new());
+        for (index, (cache, key)) in keys.iter().enumerate() {
+            if !seen.insert((cache.settings.id, key.spell(|key| key.to_string()))) {
+                return Err(Error::InvalidKey("it is named twice"));
+            }
+            let hit = cache.hit_with(key, options);
+            if hit.is_none()
+                && let Some((miss, key)) = Miss::begin(cache, key.clone())?
+            {
+                misses.push((index, miss));
+                wanted.push(Wanted::new(&cache.engine, key, cache.request_with(options)));
+            }
+            all.push(Leased::new((hit.unwrap_or_else(Self::filtered), None)));
+        }
+        Box::pin(lease_many(&mut wanted)).await;
+        for ((index, miss), wanted) in misses.into_iter().zip(wanted) {
+            all[index] = Leased::new(miss.end(wanted.reply)?);
+        }
+        Ok(all)
+    }
+
+    /// What is cached. It never loads, and gives [`Error::NotCached`] on a miss.
+    pub async fn cached<Q>(&self, key: &Q, options: LeaseOptions) -> Result<Answer<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(answer) = self.hit_with(key, options) {
+            return Ok(answer);
+        }
+        let read = |_: &K, key, request| self.engine.get(key, request, || Job::Peek);
+        Ok(Box::pin(self.miss(key.to_owned(), self.request_with(options), read)).await?.0)
     }
 
     /// Ends a lease with the value loaded, for `ttl` or the cache's own. `lease` is the [`Lease`]
@@ -65,7 +203,29 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let loaded = loader::encode(&*self.typed.codec, (Some(value), ttl)).map_err(Error::load)?;
+        self.fill_with(key, lease, Some(value), FillOptions { ttl, ..FillOptions::new() }).await
+    }
+
+    /// [`fill`](Self::fill), with more to say. A `value` of `None` is absence. It also gives false
+    /// if one of the value's dependencies was invalidated while the lease was held.
+    pub async fn fill_with<Q>(
+        &self,
+        key: &Q,
+        lease: impl AsRef<LeaseToken>,
+        value: Option<V>,
+        options: FillOptions,
+    ) -> Result<bool, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let mut loaded: Loaded =
+            loader::encode(&*self.typed.codec, (value, options.ttl)).map_err(Error::load)?;
+        loaded.stale_while_refresh =
+            options.stale_while_refresh.filter(|_| !self.settings.policy.strict);
+        for tag in &options.tags {
+            self.settings.shared.tag_key(tag)?;
+            loaded.dependencies.add(tag, None);
+        }
         self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(loaded)).await
     }
 
@@ -78,8 +238,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let absent = Loaded { body: None, ttl: None };
-        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(absent)).await
+        self.fill_with(key, lease, None, FillOptions::new()).await
     }
 
     /// Ends a lease whose load failed. Its waiters share the failure, and the key is retried
@@ -89,10 +248,59 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
         let cause = Fault::key("its application reported a failure");
-        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Failed(cause.into())).await
+        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Failed(Error::load(cause))).await
+    }
+
+    /// [`fail`](Self::fail), for a failure of the origin itself: a time-out, a lost connection or
+    /// overload. It counts towards the breaker. Gives what this caller should serve: the stale
+    /// value, the default, or else [`Error::Load`] with `cause`.
+    pub async fn fail_origin<Q>(
+        &self,
+        key: &Q,
+        lease: impl AsRef<LeaseToken>,
+        cause: impl Into<BoxError>,
+    ) -> Result<Answer<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let (key, error) = (self.entry_key(&key.to_owned())?, Error::load(Fault::origin(cause)));
+        let (_, stale) =
+            self.engine.end_lease(key, *lease.as_ref(), Ending::Failed(error.clone())).await?;
+        match (stale, self.typed.default.clone()) {
+            (Some(reply), _) => {
+                self.count_kind(reply.value.is_none(), reply.stale);
+                Ok(Self::answer(reply.value.as_ref(), reply.source, reply.stale))
+            }
+            (None, None) => Err(error),
+            (None, value) => Ok(Answer { value, source: Source::Default, stale: false }),
+        }
+    }
+
+    /// Hands the lease to the next caller, and counts no failure. Gives false if it was lost.
+    /// Dropping a [`Lease`] does the same, without waiting.
+    pub async fn release<Q>(&self, key: &Q, lease: impl AsRef<LeaseToken>) -> Result<bool, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Released).await
     }
 
     async fn end_lease(&self, key: K, token: LeaseToken, ending: Ending) -> Result<bool, Error> {
-        self.engine.end_lease(self.entry_key(&key)?, token, ending).await
+        Ok(self.engine.end_lease(self.entry_key(&key)?, token, ending).await?.0)
+    }
+
+    fn hit_with<Q: Key + ?Sized>(&self, key: &Q, options: LeaseOptions) -> Option<Answer<V>> {
+        options.within.is_none().then(|| self.hit(key, IfBusy::Wait, Self::answer))?
+    }
+
+    fn request_with(&self, LeaseOptions { wait, within, is_independent }: LeaseOptions) -> Request {
+        let mut request = self.request();
+        if let Some(lease) = within {
+            (request.is_nested, request.parent) =
+                (true, self.settings.shared.given_leases.load(lease).map(Parent::new));
+        }
+        request.parent.iter_mut().for_each(|parent| parent.inherits &= !is_independent);
+        request.wait = wait.unwrap_or(request.wait);
+        request
     }
 }

@@ -66,12 +66,18 @@ impl<V> Loadable for Expiring<V> {
     }
 }
 
+/// `Ok(Some(value))`, for a loader whose error type Rust couldn't otherwise infer. Its other
+/// lines can then use `?` on any error.
+pub fn found<V>(value: V) -> Result<Option<V>, BoxError> {
+    Ok(Some(value))
+}
+
 pub(super) fn encode<V: 'static>(
     codec: &dyn Codec<V>,
     (value, ttl): (Option<V>, Option<Duration>),
 ) -> Result<Loaded, BoxError> {
     let body = value.map(|value| codec.encode(value)).transpose().map_err(Fault::key)?;
-    Ok(Loaded { body: body.map(Into::into), ttl })
+    Ok(Loaded { body: body.map(Into::into), ttl, ..Loaded::default() })
 }
 
 pub(super) fn job<F, L, E>(
@@ -132,7 +138,7 @@ fn match_rows<K: Key, V: 'static>(
             "the batch loader gave {stray:?}, which was not asked for, and not {name:?}; \
              give each key as it was asked for"
         ))),
-        (body, _) => Ok(Loaded { body: body.clone(), ttl: None }),
+        (body, _) => Ok(Loaded { body: body.clone(), ..Loaded::default() }),
     };
     Ok(names.iter().map(loaded).collect::<Result<_, _>>()?)
 }

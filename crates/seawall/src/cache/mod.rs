@@ -6,30 +6,31 @@ mod invalidate;
 mod kept;
 mod lease;
 mod loader;
+mod miss;
+mod set;
 mod warm;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{TryFutureExt, try_join_all};
+use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 
 pub use self::builder::CacheBuilder;
 pub use self::codec::Codec;
 use self::kept::KeptWarm;
-pub use self::lease::Leased;
+pub use self::lease::{FillOptions, LeaseOptions, Leased};
 use self::loader::JobOf;
-pub use self::loader::{Expiring, Loadable};
+pub use self::loader::{Expiring, Loadable, found};
+pub use self::set::SetOptions;
 pub use self::warm::Warmed;
 use crate::clock::Time;
-use crate::engine::{ActiveLoad, Engine, EntryKey, Job, Membership, Reply, Request, Settings};
+use crate::engine::{Engine, EntryKey, Job, Membership, Parent, Settings};
 use crate::filter::Filter;
 use crate::key::Spelling;
 use crate::local::{IfBusy, Value};
-use crate::origin::Priority;
 use crate::stats::Count;
-use crate::{BoxError, Error, Event, Explanation, Key, Lease, Source, Stats};
+use crate::{BoxError, Error, Explanation, Key, Source, Stats};
 
 type TagsOf<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 
@@ -135,7 +136,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     /// # async fn main() -> Result<(), seawall::BoxError> {
     /// # let wall = seawall::Seawall::in_process();
     /// let totals = wall.cache::<String, u64>("total").ttl(std::time::Duration::from_secs(60)).build()?;
-    /// let total = totals.get_with("orders", || async { Ok::<_, std::io::Error>(Some(12)) }).await?;
+    /// let total = totals.get_with("orders", || async { seawall::found(12) }).await?;
     /// assert_eq!(total.as_deref(), Some(&12));
     /// # Ok(())
     /// # }
@@ -156,7 +157,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         }
         let job = || loader::job(self.typed.codec.clone(), load);
         let read = |_: &K, key, request| self.engine.get(key, request, job);
-        Ok(Box::pin(self.miss(key.to_owned(), self.settings.policy.wait, read)).await?.0.value)
+        Ok(Box::pin(self.miss(key.to_owned(), self.request(), read)).await?.0.value)
     }
 
     /// [`get`](Self::get), lending the value to `inspect` instead of cloning its `Arc`.
@@ -229,6 +230,10 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 self.count(Count::Filtered, hash, key, now);
                 return Some(take(None, Source::Filter, false));
             }
+            // What a load reads lasts for a whole TTL, so a copy that is a little behind won't do.
+            if Parent::exists() {
+                return None;
+            }
             self.engine.copies.inspect(hash, key, if_busy, |copy| {
                 let (value, stale) = (copy.value.as_ref(), copy.basis.stale);
                 // A key that has yet to be kept warm goes through `miss`, which sees to that.
@@ -277,78 +282,6 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     /// The job of loading `key` with the cache's own loader.
     fn job(&self, key: &K) -> Job {
         self.typed.job.as_ref().map_or(Job::Peek, |job| job(key.clone()))
-    }
-
-    fn read_through(&self, key: K) -> impl Future<Output = Result<Answer<V>, Error>> {
-        let read = |typed: &K, key, request| {
-            let typed = typed.clone();
-            self.engine
-                .get(key, request, || self.typed.job.as_ref().map_or(Job::Peek, |job| job(typed)))
-        };
-        self.miss(key, self.settings.policy.wait, read).map_ok(|(answer, _)| answer)
-    }
-
-    /// A read that [`hit`](Self::hit) couldn't answer. `read` passes it to the engine.
-    async fn miss<F: Future<Output = Result<Reply, Error>>>(
-        &self,
-        key: K,
-        wait: Duration,
-        read: impl FnOnce(&K, EntryKey, Request) -> F,
-    ) -> Result<(Answer<V>, Option<Lease>), Error> {
-        let (entry_key, now) = (self.entry_key(&key)?, self.settings.shared.clock.no_earlier());
-        let hash = entry_key.hash;
-        let count = |read| key.spell(|key| self.count(read, hash, key, now));
-        // A few of the keys that the filter lacks are read anyway, to find rows that it has missed.
-        let is_spot_check =
-            self.filter_lacking(&key, now).map(|filter| filter.take_spot_check(now));
-        if is_spot_check == Some(false) {
-            count(Count::Filtered);
-            return Ok((Self::answer(None, Source::Filter, false), None));
-        }
-        let request = Request { priority: Priority::Caller, wait, parent: ActiveLoad::current() };
-        let reply = match (read(&key, entry_key, request).await, &self.typed.default) {
-            (Ok(reply), _) => reply,
-            (Err(Error::NotCached), _) => {
-                count(Count::Uncached);
-                return Err(Error::NotCached);
-            }
-            (Err(error), None) => {
-                count(Count::Error);
-                return Err(error);
-            }
-            (Err(_), default) => {
-                count(Count::Default);
-                let answer =
-                    Answer { value: default.clone(), source: Source::Default, stale: false };
-                return Ok((answer, None));
-            }
-        };
-        let Reply { value, source, stale, until, lease, .. } = reply;
-        count(match source {
-            Source::Origin => Count::LoadedRead,
-            Source::Local => Count::LocalHit,
-            _ => Count::StoreHit,
-        });
-        self.count_kind(value.is_none() && lease.is_none(), stale);
-        if value.is_some() {
-            if is_spot_check.is_some() {
-                self.add_missed_row(&key)?;
-            }
-            self.keep_warm(key, hash, until);
-        }
-        Ok((Answer { value: value.map(downcast), source, stale }, lease))
-    }
-
-    fn add_missed_row(&self, key: &K) -> Result<(), Error> {
-        let Settings { shared, group, counters, .. } = &*self.settings;
-        if self.filter_lacking(key, shared.clock.now()).is_some() {
-            let key = self.entry_key(key)?;
-            shared.invalidator.add_to_filter(group, &key.name);
-            counters.count(Count::FilterMiss);
-            let (cache, key) = self.settings.names(&key);
-            shared.alerts.raise(Event::FilterMissedRow { cache, key });
-        }
-        Ok(())
     }
 }
 

@@ -80,7 +80,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         let (engine, job, key) = (self.engine.clone(), self.job(key), self.entry_key(key));
         // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
         let wait = 2 * self.settings.policy.timeout + 2 * RETRY_AFTER;
-        let request = Request { priority: Priority::Background, wait, parent: None };
+        let request = Request::new(Priority::Background, wait, None);
         async move { engine.get(key?, request, || job).await }
     }
 

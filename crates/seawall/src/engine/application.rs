@@ -1,48 +1,66 @@
 //! Ends the lease of an application, through whichever process it reports to.
 
-use super::fill::Claim;
-use super::flight::EntryKey;
-use super::lease::{Ending, LeaseToken};
+use super::flight::{EntryKey, Handle};
+use super::lease::{Ending, LeaseToken, Outcome};
+use super::lifecycle::Claim;
 use super::loads::Purpose;
 use super::miss::Engine;
+use super::request::Reply;
 use crate::Error;
 use crate::policy::Step;
-use crate::stats::Count;
 
 impl Engine {
-    /// Gives false if the lease was lost, or the store didn't take the write.
+    /// Gives false if the lease was lost, or the store didn't take the write. After a failure of the
+    /// origin, it also gives the stale value that the application may serve.
     pub async fn end_lease(
         &self,
         key: EntryKey,
         token: LeaseToken,
         ending: Ending,
-    ) -> Result<bool, Error> {
-        let shared = &self.settings.shared;
+    ) -> Result<(bool, Option<Reply>), Error> {
         if let Ending::Loaded(loaded) = &ending {
             self.entries.decode(loaded.body.as_deref())?;
         }
-        let ending = match shared.given_leases.end(token, (key.cache, key.hash), ending) {
-            Ok(is_kept) => return Ok(is_kept.await.unwrap_or(false)),
-            Err(ending) => ending,
-        };
+        let (shared, origin_error) = (&self.settings.shared, ending.origin_error());
         let flight = shared.local.flights.get(key);
+        let (outcome, parent) =
+            match shared.given_leases.end(token, (flight.key.cache, flight.key.hash), ending) {
+                Ok((outcome, parent)) => (outcome.await.unwrap_or_default(), parent),
+                Err(ending) => (self.adopt(&flight, token, ending).await, None),
+            };
+        let stale = match origin_error {
+            Some(error) => self.fallback().find(&flight, &error).await,
+            None => None,
+        };
+        if let Some((parent, wait)) = parent {
+            let inherited = stale.as_ref().map_or(&outcome.inherited, |stale| &stale.inherited);
+            parent.inherit(inherited.as_deref(), shared.id);
+            wait.finish().await;
+        }
+        Ok((outcome.is_kept, stale))
+    }
+
+    /// Ends a lease that another process gave.
+    async fn adopt(&self, flight: &Handle, token: LeaseToken, ending: Ending) -> Outcome {
         // No waiter here is known to have come before the load began, so the mark is older than all.
         let began = flight.waiters.mark(self.now()).before_anyone();
         let lease = self.entries.adopt(&flight.key, token.0).await;
-        let Ok(Some(lease)) = lease.inspect_err(|error| shared.alerts.store_failed(error)) else {
-            return Ok(false);
+        let Ok(Some(lease)) =
+            lease.inspect_err(|error| self.settings.shared.alerts.store_failed(error))
+        else {
+            return Outcome::default();
         };
         let purpose = match self.settings.policy.next_step(&lease.entry, self.now()) {
             Step::Serve(_) => Purpose::Refresh,
             _ => Purpose::Miss,
         };
-        // How long it took isn't known here: an entry doesn't say when its lease began.
-        self.settings.counters.count(Count::OriginCall);
-        let finished = self
-            .finish()
-            .end(&flight, Claim::Fleet(lease), purpose, began, ending.into_result())
-            .await;
+        let result = ending.into_result();
+        if !matches!(result, Ok(None)) {
+            self.loads.report_from_elsewhere(&flight.key, result.as_ref().err());
+        }
+        let outcome =
+            self.lifecycle().end(flight, Claim::Fleet(lease), purpose, began, result).await;
         flight.waiters.wake();
-        Ok(finished.is_kept)
+        outcome
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::flight::{EntryKey, Flight, Waiter};
 use super::local_state::LocalState;
 use super::request::{Reply, Source};
-use super::shared::Settings;
+use super::settings::Settings;
 use super::waiters::Mark;
 use crate::key::Spelling;
 use crate::local::{Bases, IfBusy, LocalCopy, Trust};
@@ -44,12 +44,13 @@ impl Copies {
             let LocalCopy { until, fallback_until, .. } = *copy;
             let (value, stale) = (copy.value.clone(), copy.basis.stale || !copy.holds_at(now));
             let reply = Reply::without_value(Source::Local);
-            usable(copy).then_some(Reply {
+            usable(copy).then(|| Reply {
                 value,
                 stale,
                 refresh_at: until,
                 until,
                 fallback_until,
+                inherited: Some(self.settings.inherited(&copy.basis.tokens).into()),
                 ..reply
             })
         })
@@ -79,8 +80,10 @@ impl Copies {
             fallback_until: reply.fallback_until,
             basis: self.bases.get(*id, reply.stale, trust, proof),
         });
-        let may_share =
-            |it: &Waiter| copy.as_ref().is_some_and(|copy| copy.holds_at(it.arrival.time));
+        let may_share = |it: &Waiter| {
+            !it.request.is_nested
+                && copy.as_ref().is_some_and(|copy| copy.holds_at(it.arrival.time))
+        };
         let keep = || {
             let (key, copy) = (&flight.key, copy.clone().filter(|_| policy.local)?);
             Some(self.local.tier.insert(key.hash, naming.spelling(&key.name), copy, reply.size))

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::entries::Reading;
 use super::flight::EntryKey;
 use super::miss::Engine;
 use crate::Error;
@@ -32,6 +33,8 @@ pub enum KeyState {
     Fresh,
     /// A value past its TTL.
     Stale,
+    /// A value that an application has set.
+    Set,
     /// Word that the key doesn't exist.
     Absent,
     /// No value, and a load that failed lately.
@@ -47,6 +50,7 @@ impl fmt::Display for KeyState {
         out.pad(match self {
             Self::Fresh => "fresh",
             Self::Stale => "stale",
+            Self::Set => "set",
             Self::Absent => "absent",
             Self::Failed => "failed",
             Self::Unreadable => "unreadable",
@@ -57,9 +61,10 @@ impl fmt::Display for KeyState {
 
 impl Engine {
     pub async fn explain(&self, key: EntryKey) -> Result<Explanation, Error> {
-        let view = self.entries.read(&key).await?;
+        let view = self.entries.read(&key, Reading::default()).await?;
         let (entry, now) = (&view.entry, self.now());
         let state = match (&entry.content, entry.state) {
+            _ if view.set_for.is_some() => KeyState::Set,
             (Some(content), _) if !content.is_stale(now) && content.body.is_some() => {
                 KeyState::Fresh
             }
@@ -71,7 +76,7 @@ impl Engine {
         };
         Ok(Explanation {
             state,
-            life: entry.content.as_ref().map(|content| content.expires - now),
+            life: view.set_for.or(entry.content.as_ref().map(|content| content.expires - now)),
             loading: matches!(entry.state, State::Leased { until } if now < until),
             local: self.copies.reply(&key, |copy| copy.holds_at(now)).is_some(),
             rejected_by_filter: false,

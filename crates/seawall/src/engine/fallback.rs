@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::copies::Copies;
-use super::entries::Entries;
-use super::flight::{EntryKey, Flight, Waiter};
+use super::entries::{Entries, Reading};
+use super::flight::{Flight, Waiter};
 use super::request::Reply;
-use super::shared::Settings;
+use super::settings::Settings;
 use super::waiters::{Arrival, Mark};
 use crate::Error;
 use crate::store::CALL_TIMEOUT;
@@ -26,7 +26,7 @@ impl Fallback<'_> {
     /// Answers the waiters with a stale value if the cache allows one, or else `whom` with `error`.
     pub async fn give_up(self, flight: &Flight, error: Error, whom: impl Fn(&Waiter) -> bool) {
         let mark = flight.waiters.mark(self.settings.shared.clock.now());
-        match Box::pin(self.find(&flight.key, &error)).await {
+        match Box::pin(self.find(flight, &error)).await {
             Some(reply) => _ = self.copies.deliver(flight, mark, &reply, None),
             None => flight.fail(&error, |waiter| mark.is_after(waiter.arrival) && whom(waiter)),
         }
@@ -45,7 +45,7 @@ impl Fallback<'_> {
                     && now.time - began.time <= SHARED_FOR
             };
             if !last.as_ref().is_some_and(|&(began, _)| is_usable(began)) {
-                *last = Some((now, self.find(&flight.key, &error).await));
+                *last = Some((now, self.find(flight, &error).await));
             }
             last.as_ref()?
                 .1
@@ -58,12 +58,14 @@ impl Fallback<'_> {
     }
 
     /// Asks the store afresh, because a value that was invalidated is never served.
-    pub async fn find(&self, key: &EntryKey, error: &Error) -> Option<Reply> {
+    pub async fn find(&self, flight: &Flight, error: &Error) -> Option<Reply> {
         let Settings { policy, shared, .. } = self.settings;
         if policy.stale_if_error.is_zero() && policy.is_proven(shared.clock.now()) {
             return None;
         }
-        let (view, now) = (self.entries.read(key).await, shared.clock.now());
+        let (key, reading) =
+            (&flight.key, Reading { is_nested: flight.has_nested_reader(), ..Reading::default() });
+        let (view, now) = (self.entries.read(key, reading).await, shared.clock.now());
         match view {
             Ok(view) => {
                 let content = view.entry.content.as_ref()?;

@@ -1,6 +1,5 @@
 //! A flight is all that this process is doing about one key: its waiters, and its loads.
 
-use std::mem::{Discriminant, discriminant};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
@@ -9,7 +8,7 @@ use hashbrown::HashTable;
 use tokio::sync::{Notify, oneshot};
 
 use super::active_load::{ActiveLoad, Awaited};
-use super::request::{Job, Reply};
+use super::request::{Job, JobKind, Reply};
 use super::waiters::{Arrival, Mark, Waiters};
 use crate::Error;
 use crate::clock::Time;
@@ -21,12 +20,13 @@ use crate::tags::{PerTag, Tag};
 const SHARDS: usize = 64;
 
 /// One key of one cache.
+#[derive(Clone)]
 pub(crate) struct EntryKey {
     pub cache: u64,
     pub hash: u64,
     /// Its name in the store.
     pub name: String,
-    /// The first one or [two](crate::tags::CLEAR_TAGS) stand for `clear`.
+    /// The first stands for `clear`. If there are more, the second stands for all tags at once.
     pub tags: PerTag<Tag>,
     pub label: Label,
 }
@@ -36,6 +36,9 @@ pub(super) struct Want {
     /// `None` once it is under way.
     pub job: Option<Job>,
     pub priority: Priority,
+    pub is_nested: bool,
+    /// When it stops waiting for another's load, and loads for itself.
+    pub loads_at: Time,
     pub deadline: Time,
 }
 
@@ -47,8 +50,8 @@ impl Want {
     }
 
     /// The kind of its job, if that can load the key.
-    pub fn loader(&self) -> Option<Discriminant<Job>> {
-        self.job.as_ref().filter(|_| !self.peeks()).map(discriminant)
+    pub fn loader(&self) -> Option<JobKind> {
+        self.job.as_ref()?.kind()
     }
 }
 
@@ -67,6 +70,7 @@ struct State {
     /// The key's latest load, while it runs.
     load: Weak<ActiveLoad>,
     is_held_up: bool,
+    has_nested_reader: bool,
     /// Refreshes and applications' loads, which run in tasks of their own.
     background_loads: usize,
 }
@@ -86,6 +90,19 @@ impl Awaited for Flight {
 }
 
 impl Flight {
+    pub fn arrive(&self, time: Time, is_nested: bool) -> Arrival {
+        // First, so that whoever takes a mark after the arrival knows of it.
+        if is_nested {
+            self.state.lock().has_nested_reader = true;
+        }
+        self.waiters.arrive(time)
+    }
+
+    /// Whether a load has asked for the key. If so, nothing that may be behind is used for it.
+    pub fn has_nested_reader(&self) -> bool {
+        self.state.lock().has_nested_reader
+    }
+
     /// Gives where the reply will come, and whether the caller must start driving.
     pub fn join(
         &self,
@@ -93,10 +110,10 @@ impl Flight {
         arrival: Arrival,
     ) -> (oneshot::Receiver<Result<Reply, Error>>, bool) {
         // A peek mustn't be kept waiting for another's lease, nor a caller in a warm-up's queue.
-        let is_impatient = want.peeks()
-            || self.waiters.with(|all| {
-                all.first().is_some_and(|first| want.priority < first.request.priority)
-            });
+        let outruns =
+            |first: &Want| want.priority < first.priority || want.loads_at < first.loads_at;
+        let is_impatient = matches!(want.job, Some(Job::Peek | Job::LeaseAlongside(_)))
+            || self.waiters.with(|all| all.first().is_some_and(|first| outruns(&first.request)));
         let (reply, must_drive) = self.waiters.join(want, arrival);
         if is_impatient && !must_drive {
             self.waiters.wake();
@@ -115,13 +132,21 @@ impl Flight {
         self.waiters.with(|all| all.iter().find(|it| is_caller(&it.request)).map(|it| it.arrival))
     }
 
-    /// Takes the first job of this kind. A caller who wants the lease is taken out with its job,
+    /// When the first of the waiters is to load for itself.
+    pub fn loads_at(&self) -> Option<Time> {
+        let can_load = |it: &&Waiter| it.request.loader().is_some();
+        self.waiters.with(|all| all.iter().filter(can_load).map(|it| it.request.loads_at).min())
+    }
+
+    /// Takes the most pressing job of this kind. A caller who wants the lease is taken out with its job,
     /// since it is answered with that. Any other waits on for the value.
-    pub fn take_job(&self, kind: Discriminant<Job>) -> Option<(Job, Option<Waiter>)> {
+    pub fn take_job(&self, kind: JobKind) -> Option<(Job, Option<Waiter>)> {
         self.waiters.with(|waiters| {
-            let index = waiters.iter().position(|it| it.request.loader() == Some(kind))?;
+            let of_kind =
+                (0..waiters.len()).filter(|&index| waiters[index].request.loader() == Some(kind));
+            let index = of_kind.min_by_key(|&index| waiters[index].request.loads_at)?;
             let job = waiters[index].request.job.take()?;
-            let waiter = matches!(job, Job::Lease).then(|| waiters.remove(index));
+            let waiter = job.is_lease().then(|| waiters.remove(index));
             Some((job, waiter))
         })
     }

@@ -9,7 +9,7 @@ use crate::filter::Log;
 use crate::key::{Keyspace, SALTS};
 use crate::recent::Recent;
 use crate::store::Store;
-use crate::tags::{Tag, Tags};
+use crate::tags::{Role, Tag, Tags};
 
 pub(crate) struct CacheGroup {
     pub name: String,
@@ -62,8 +62,9 @@ impl CacheGroup {
 
     /// The tag for `clear` that the entry with this key has.
     pub fn clear_tag(&self, tags: &Tags, store: &dyn Store, key: &str) -> Arc<Tag> {
-        let tag =
-            |salt: usize| self.clear_tags[salt].get_or_init(|| tags.named(&self.clear_key(salt)));
+        let tag = |salt: usize| {
+            self.clear_tags[salt].get_or_init(|| tags.named(&self.clear_key(salt), Role::CLEAR))
+        };
         let node = store.node_of(key);
         let on_node = (0..SALTS).map(tag).find(|tag| store.node_of(&tag.key) == node);
         on_node.unwrap_or_else(|| tag(0)).clone()

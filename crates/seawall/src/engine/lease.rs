@@ -11,27 +11,41 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{BoxError, Error};
+use super::active_load::{ActiveLoad, Wait};
+use super::dependency::Dependencies;
+use super::parent::Parent;
+use crate::Error;
+use crate::error::Culprit;
 
 /// What a loader gave.
+#[derive(Default)]
 pub(crate) struct Loaded {
     /// `None` is absence.
     pub body: Option<Bytes>,
     pub ttl: Option<Duration>,
+    pub stale_while_refresh: Option<Duration>,
+    pub dependencies: Dependencies,
 }
 
 /// How an application ends its lease.
 pub(crate) enum Ending {
     Loaded(Loaded),
-    Failed(BoxError),
+    Failed(Error),
+    Released,
 }
 
 impl Ending {
     pub(super) fn into_result(self) -> Result<Option<Loaded>, Error> {
         match self {
             Self::Loaded(loaded) => Ok(Some(loaded)),
-            Self::Failed(cause) => Err(Error::load(cause)),
+            Self::Failed(error) => Err(error),
+            Self::Released => Ok(None),
         }
+    }
+
+    pub(super) fn origin_error(&self) -> Option<Error> {
+        let Self::Failed(error) = self else { return None };
+        matches!(error.culprit(), Some(Culprit::Origin)).then(|| error.clone())
     }
 }
 
@@ -46,8 +60,21 @@ pub(super) enum LeaseState {
     Lost,
 }
 
-/// An ending, and where to say whether it was kept.
-pub(super) type Report = (Ending, oneshot::Sender<bool>);
+/// How a load ended.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// Whether its claim still stood, so that the result, or the failure, was kept.
+    pub is_kept: bool,
+    pub error: Option<Error>,
+    /// What a load inherits from its value, if it was nested in one.
+    pub inherited: Option<Arc<Dependencies>>,
+}
+
+/// An ending, and where to say what came of it.
+pub(super) type Report = (Ending, oneshot::Sender<Outcome>);
+
+/// The load that a lease is nested in, which waits until the lease has ended.
+type Nesting = Option<(Parent, Wait)>;
 
 /// Names one lease. Its text can travel to another process, which can then fill the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +113,17 @@ impl Lease {
 
     /// Whether the lease is over: filled, failed or timed out.
     pub fn is_finished(&self) -> bool {
-        !self.leases.0.lock().contains_key(&self.token)
+        self.load().is_none()
+    }
+
+    pub(super) fn load(&self) -> Option<Arc<ActiveLoad>> {
+        self.leases.load(self.token)
+    }
+
+    pub(super) fn nest_in(&self, parent: Parent, wait: Wait) {
+        if let Some(given) = self.leases.0.lock().get_mut(&self.token) {
+            given.nesting = Some((parent, wait));
+        }
     }
 }
 
@@ -121,7 +158,9 @@ pub(crate) struct Leases(Mutex<HashMap<LeaseToken, Given>>);
 struct Given {
     /// The cache's id, and the key's hash.
     key: (u64, u64),
+    load: Arc<ActiveLoad>,
     report: oneshot::Sender<Report>,
+    nesting: Nesting,
 }
 
 impl Leases {
@@ -130,9 +169,10 @@ impl Leases {
         self: &Arc<Self>,
         token: LeaseToken,
         key: (u64, u64),
+        load: Arc<ActiveLoad>,
     ) -> (Lease, oneshot::Receiver<Report>) {
         let (report, reported) = oneshot::channel();
-        self.0.lock().insert(token, Given { key, report });
+        self.0.lock().insert(token, Given { key, load, report, nesting: None });
         (Lease { token, leases: self.clone() }, reported)
     }
 
@@ -142,15 +182,19 @@ impl Leases {
         token: LeaseToken,
         key: (u64, u64),
         ending: Ending,
-    ) -> Result<oneshot::Receiver<bool>, Ending> {
+    ) -> Result<(oneshot::Receiver<Outcome>, Nesting), Ending> {
         let mut leases = self.0.lock();
         if leases.get(&token).is_none_or(|given| given.key != key) {
             return Err(ending);
         }
-        let (given, (kept, is_kept)) = (leases.remove(&token), oneshot::channel());
+        let Given { report, nesting, .. } = leases.remove(&token).expect("it was just found");
         drop(leases);
-        let sent = given.expect("it was just found").report.send((ending, kept));
-        sent.map(|()| is_kept).map_err(|(ending, _)| ending)
+        let (sender, outcome) = oneshot::channel();
+        report.send((ending, sender)).map(|()| (outcome, nesting)).map_err(|(ending, _)| ending)
+    }
+
+    pub fn load(&self, token: LeaseToken) -> Option<Arc<ActiveLoad>> {
+        Some(self.0.lock().get(&token)?.load.clone())
     }
 
     pub(super) fn forget(&self, token: LeaseToken) {

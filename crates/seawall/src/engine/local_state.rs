@@ -10,6 +10,7 @@ use super::group::CacheGroup;
 use crate::filter::Log;
 use crate::key::Keyspace;
 use crate::local::LocalTier;
+use crate::tag_log::TagLog;
 use crate::tags::Tags;
 
 pub(crate) struct LocalState {
@@ -17,6 +18,7 @@ pub(crate) struct LocalState {
     pub tier: LocalTier,
     pub(super) flights: Flights,
     pub(super) tags: Tags,
+    pub(super) tag_log: TagLog,
     /// Every entry with a tag is in this group too, so one `clear` can stand in for any tags.
     pub tagged: Arc<CacheGroup>,
     groups: Mutex<BTreeMap<String, Weak<CacheGroup>>>,
@@ -24,11 +26,12 @@ pub(crate) struct LocalState {
 
 impl LocalState {
     pub fn new(namespace: &str, local_size: usize) -> Self {
-        let keys = Keyspace::new(namespace);
+        let (keys, tags) = (Keyspace::new(namespace), Tags::default());
         Self {
             tier: LocalTier::new(local_size),
             flights: Flights::new(),
-            tags: Tags::default(),
+            tag_log: TagLog::new(&keys, &tags),
+            tags,
             // No cache's name has a colon.
             tagged: Arc::new(CacheGroup::new(":tagged", &keys)),
             groups: Mutex::default(),
@@ -46,6 +49,11 @@ impl LocalState {
             groups.insert(name.to_owned(), Arc::downgrade(&group));
             group
         })
+    }
+
+    /// The key of the token that set values have in place of the one with this key.
+    pub(super) fn for_set_values(&self, token: &str) -> String {
+        self.keys.record(format_args!("set{}", self.keys.strip(token)))
     }
 
     /// Stops trusting whatever was read from this key of the store.

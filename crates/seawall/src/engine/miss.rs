@@ -7,8 +7,8 @@
 //!    entry. The fill succeeds only while the lease is there, so an invalidation defeats it.
 //! 5. The result goes to the waiters whom it is right for. The rest go round again.
 
-use std::mem::discriminant;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
@@ -17,15 +17,15 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::copies::Copies;
-use super::entries::{Decode, Entries, View};
+use super::entries::{Decode, Entries, Reading, View};
 use super::fallback::Fallback;
-use super::fill::{Claim, Finish};
 use super::flight::{EntryKey, Flight, Handle, Waiter, Want};
-use super::lease::LeaseToken;
-use super::loads::{BACKGROUND_PATIENCE, BatchLoader, Loads, Purpose, Ticket, Turn};
+use super::lifecycle::Lifecycle;
+use super::loads::{BACKGROUND_PATIENCE, BatchLoader, Loads, Purpose, Ticket};
 use super::next::{Action, Found, History, Scope, next};
-use super::request::{Job, Reply, Request, Source};
-use super::shared::Settings;
+use super::request::{IfHeld, Job, Reply, Request, Source};
+use super::set_values::SetValues;
+use super::settings::Settings;
 use super::spread;
 use super::waiters::{Arrival, Mark};
 use crate::Error;
@@ -64,13 +64,16 @@ impl Engine {
         job: impl FnOnce() -> Job,
     ) -> Result<Reply, Error> {
         let flight = self.settings.shared.local.flights.get(key);
-        let (arrival, mut read) = (flight.waiters.arrive(self.now()), None);
-        if arrival.number == 0 && !spread::applies(&self.settings, &flight.key) {
-            let (_expected, mark) = (self.loads.expect_key(), flight.waiters.mark(arrival.time));
-            let view = self.entries.read(&flight.key).await;
+        let (arrival, mut read) = (flight.arrive(self.now(), request.is_nested), None);
+        if arrival.number == 0 && !spread::applies(&self.settings, &flight) {
+            let _expected = self.loads.expect_key();
+            let (mark, view) = self.read(&flight, Default::default()).await;
             if let Some(reply) =
                 view.as_ref().ok().and_then(|view| self.serve_if_fresh(&flight, mark, view))
             {
+                request
+                    .parent
+                    .inspect(|it| it.inherit(reply.inherited.as_deref(), self.settings.shared.id));
                 return Ok(reply);
             }
             read = Some((mark, view));
@@ -79,10 +82,26 @@ impl Engine {
     }
 
     /// A caller who wants the lease waits from the start, so that leases go in the order of asking.
-    pub async fn lease(self: &Arc<Self>, key: EntryKey, request: Request) -> Result<Reply, Error> {
+    pub async fn lease(
+        self: &Arc<Self>,
+        key: EntryKey,
+        request: Request,
+        job: Job,
+    ) -> Result<Reply, Error> {
+        self.entries.has_dependencies.store(true, Relaxed);
+        if request.is_nested {
+            // A hit then costs its parent no wait for a place.
+            return self.get(key, request, || job).await;
+        }
         let flight = self.settings.shared.local.flights.get(key);
         let arrival = flight.waiters.arrive(self.now());
-        self.wait(flight, arrival, request, Job::Lease, None).await
+        self.wait(flight, arrival, request, job, None).await
+    }
+
+    async fn read(&self, flight: &Flight, earlier: (Time, Option<u64>)) -> Read {
+        let mark = flight.waiters.mark(self.now());
+        let reading = Reading { is_nested: flight.has_nested_reader(), may_load: true, earlier };
+        (mark, self.entries.read(&flight.key, reading).await)
     }
 
     /// Step 2.
@@ -94,39 +113,57 @@ impl Engine {
         job: Job,
         read: Option<Read>,
     ) -> Result<Reply, Error> {
-        let Request { priority, wait, parent } = request;
-        let (priority, wants_lease) =
-            (if parent.is_some() { Priority::Nested } else { priority }, matches!(job, Job::Lease));
-        let want = Want { job: Some(job), priority, deadline: self.now() + wait };
-        let (mut reply, must_drive) = flight.join(want, arrival);
+        let (Request { priority, mut wait, if_held, is_nested, parent }, policy) =
+            (request, &self.settings.policy);
+        // The parent's place is free from here on, since this key's load may need it.
+        let nesting = parent
+            .map(|it| it.load.wait_for(flight.awaited()).map(|wait| (it, wait)))
+            .transpose()?;
+        let (priority, mut loads_at) =
+            (if is_nested { Priority::Nested } else { priority }, Time::NEVER);
+        if policy.loads_after_wait && if_held == IfHeld::Wait && priority != Priority::Background {
+            (loads_at, wait) = (self.now() + wait, wait + policy.wait);
+        }
+        let (wants_lease, deadline) = (job.is_lease(), self.now() + wait);
+        let (mut reply, must_drive) =
+            flight.join(Want { job: Some(job), priority, is_nested, loads_at, deadline }, arrival);
         if must_drive {
             // The driver begins right here, and gets a task only if it has to wait. A nested one
             // always gets a task, or a long chain of loaders would overflow the stack.
             let mut driver = Box::pin(self.drive(&flight, read));
-            if parent.is_some() || poll_immediate(&mut driver).await.is_none() {
+            if is_nested || poll_immediate(&mut driver).await.is_none() {
                 tokio::spawn(driver.in_current_span());
             } else if let Ok(reply) = reply.try_recv() {
                 return reply;
             }
         }
         let expiry = async {
-            sleep(wait).await;
+            let least = if if_held == IfHeld::Wait { wait } else { Duration::ZERO };
+            sleep(least).await;
             // However short the wait, a caller gets a lease that is free: a read and a write.
             if wants_lease {
-                let _ = timeout((2 * CALL_TIMEOUT).saturating_sub(wait), flight.held_up()).await;
+                let _ = timeout(wait.max(2 * CALL_TIMEOUT) - least, flight.held_up()).await;
             }
         };
-        let reply = async {
-            tokio::select! {
-                biased;
-                reply = reply => reply.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
-                () = expiry => Box::pin(self.fallback().time_out(&flight, arrival)).await,
-            }
+        let reply = tokio::select! {
+            biased;
+            reply = reply => reply.unwrap_or_else(|_| Err(Error::load("the read panicked"))),
+            () = expiry => match if_held {
+                IfHeld::Wait => Box::pin(self.fallback().time_out(&flight, arrival)).await,
+                IfHeld::GiveUp => Err(Error::WaitTimedOut),
+            },
         };
-        match parent {
-            None => reply.await,
-            Some(parent) => Box::pin(parent.wait_for(flight.awaited(), reply)).await,
+        if let Some((parent, wait)) = nesting {
+            parent.inherit(
+                reply.as_ref().ok().and_then(|it| it.inherited.as_deref()),
+                self.settings.shared.id,
+            );
+            match &reply {
+                Ok(Reply { lease: Some(lease), .. }) => lease.nest_in(parent, wait),
+                _ => Box::pin(wait.finish()).await,
+            }
         }
+        reply
     }
 
     /// Step 3.
@@ -145,10 +182,7 @@ impl Engine {
                 let last = match read.take() {
                     Some(read) => read,
                     None if engine.serve_spread_copy(&flight).await => continue,
-                    None => {
-                        let (mark, key) = (flight.waiters.mark(engine.now()), &flight.key);
-                        (mark, engine.entries.read_at(key, &key.name, history.last_read).await)
-                    }
+                    None => engine.read(&flight, history.last_read).await,
                 };
                 read = engine.act(&flight, last, &mut history, &mut ticket).await;
             }
@@ -165,13 +199,14 @@ impl Engine {
         ticket: &mut Option<Ticket>,
     ) -> Option<Read> {
         let (key, now) = (&flight.key, self.now());
-        let copy =
-            view.is_err().then(|| self.copies.reply(key, |copy| copy.holds_at(now))).flatten();
+        let copy = (view.is_err() && !flight.has_nested_reader())
+            .then(|| self.copies.reply(key, |copy| copy.holds_at(now)))
+            .flatten();
         let found = match &view {
             Ok(view) if self.entries.is_contested(key, view) => Found::Contested,
             Ok(view) => Found::Entry { entry: &view.entry, is_watched: view.trust.watch.is_some() },
             Err(cause) => {
-                self.finish().store_failed(flight, cause);
+                self.lifecycle().store_failed(flight, cause);
                 Found::NoStore {
                     has_copy: copy.is_some(),
                     failed_lately: self.loads.recent_failure(key).is_some(),
@@ -182,8 +217,8 @@ impl Engine {
             history.last_read = view.seen;
             history.note(&view.entry, mark, now);
         }
-        (history.first_caller, history.is_loading_here) =
-            (flight.first_caller(), flight.has_background_load());
+        (history.first_caller, history.loads_at, history.is_loading_here) =
+            (flight.first_caller(), flight.loads_at(), flight.has_background_load());
         let action = next(&self.settings.policy, found, history, now);
         let came_before = |waiter: &Waiter| mark.is_after(waiter.arrival);
         if !matches!(action, Action::Serve(_) | Action::ServeLocalCopy) {
@@ -239,7 +274,7 @@ impl Engine {
                 return None;
             }
         };
-        let claim = match self.finish().claim(flight, mark, view.as_ref().ok(), scope).await {
+        let claim = match self.lifecycle().claim(flight, mark, view.as_ref().ok(), scope).await {
             Ok(Some(claim)) => claim,
             lost => {
                 history.lost_races += 1;
@@ -250,19 +285,21 @@ impl Engine {
         *slot = None;
         history.forget_waits();
         match flight.take_job(kind) {
-            None => _ = self.finish().release(flight, claim).await,
-            Some((_, Some(waiter))) => {
+            None => _ = self.lifecycle().release(flight, claim).await,
+            Some((job, Some(waiter))) => {
                 let reply = Reply::without_value(Source::Origin);
                 let (engine, flight) = (self.clone(), flight.for_background_load());
-                let lend = async move { engine.lend(&flight, turn, claim, (waiter, reply)).await };
+                let lend = async move {
+                    engine.lifecycle().lend(&flight, turn, claim, (job, waiter, reply)).await
+                };
                 tokio::spawn(lend.in_current_span());
             }
             Some((job, None)) => {
                 let loading = self.loads.run(flight, turn, job);
-                let finished = flight
-                    .holding_up(self.finish().load(flight, claim, Purpose::Miss, loading))
+                let outcome = flight
+                    .holding_up(self.lifecycle().load(flight, claim, Purpose::Miss, loading))
                     .await;
-                if let Some(error) = finished.error {
+                if let Some(error) = outcome.error {
                     self.fallback().give_up(flight, error, |_| true).await;
                 }
             }
@@ -270,30 +307,11 @@ impl Engine {
         None
     }
 
-    /// An application's load is an ordinary load, whose loader is somewhere else.
-    async fn lend(
-        &self,
-        flight: &Handle,
-        turn: Turn,
-        claim: Claim,
-        (waiter, old): (Waiter, Reply),
-    ) {
-        let (stamp, mut kept) = (claim.stamp(), None);
-        let purpose = Purpose::given(&old);
-        let token = LeaseToken(stamp.unwrap_or_else(|| self.entries.new_stamp()));
-        let state = || self.entries.lease_state(&flight.key, stamp);
-        let loading = self.loads.lend((flight, turn, token), (waiter, old), state, &mut kept);
-        let finished = self.finish().load(flight, claim, purpose, loading).await;
-        if let Some(kept) = kept {
-            let _ = kept.send(finished.is_kept);
-        }
-    }
-
     /// Step 5, for a value in the store. If it is due a refresh, one caller's job does that.
     fn serve(self: &Arc<Self>, flight: &Handle, mark: Mark, view: View, serving: Serving) {
         let volunteer = serving.refresh.then(|| flight.take_volunteer(mark)).flatten();
         let reply = self.entries.stored_reply(&view, serving);
-        self.copies.deliver(flight, mark, &reply, Some(&view.trust));
+        self.copies.deliver(flight, mark, &reply, view.trust());
         if let Some(volunteer) = volunteer {
             let (engine, flight) = (self.clone(), flight.for_background_load());
             let refresh =
@@ -311,31 +329,31 @@ impl Engine {
         old: Reply,
     ) {
         let job = volunteer.request.job.take().expect("a volunteer has a job");
+        let (kind, lifecycle) = (job.kind().expect("a volunteer can load"), self.lifecycle());
         // One who is to be given the lease has to wait for it, but not for a busy origin.
-        let (borrower, patience) = match job {
-            Job::Lease => (Some((volunteer, old)), Duration::ZERO),
-            _ => {
-                volunteer.answer(Ok(old));
-                (None, BACKGROUND_PATIENCE)
-            }
+        let (borrower, patience) = if job.is_lease() {
+            (Some((volunteer, old)), Duration::ZERO)
+        } else {
+            volunteer.answer(Ok(old));
+            (None, BACKGROUND_PATIENCE)
         };
-        let mut ticket = self.loads.queue(discriminant(&job), Priority::Background, patience);
+        let mut ticket = self.loads.queue(kind, Priority::Background, patience);
         if let Ok(Some(turn)) = self.loads.wait_for_turn(&mut ticket, None).await
-            && let Ok(Some(claim)) =
-                self.finish().claim(flight, mark, Some(&view), Scope::Fleet).await
+            && let Ok(Some(claim)) = lifecycle.claim(flight, mark, Some(&view), Scope::Fleet).await
         {
             drop(view);
             match borrower {
-                Some(borrower) => self.lend(flight, turn, claim, borrower).await,
+                Some((waiter, old)) => {
+                    lifecycle.lend(flight, turn, claim, (job, waiter, old)).await
+                }
                 None => {
-                    _ = self
-                        .finish()
+                    _ = lifecycle
                         .load(flight, claim, Purpose::Refresh, self.loads.run(flight, turn, job))
                         .await
                 }
             }
-        } else if let Some((borrower, old)) = borrower {
-            borrower.answer(Ok(old));
+        } else if let Some((waiter, old)) = borrower {
+            waiter.answer(Ok(old));
         }
     }
 
@@ -348,13 +366,13 @@ impl Engine {
             return None;
         };
         let reply = self.entries.stored_reply(view, serving);
-        self.copies.deliver(flight, mark, &reply, policy.local.then_some(&view.trust));
+        self.copies.deliver(flight, mark, &reply, view.trust().filter(|_| policy.local));
         Some(reply)
     }
 
     async fn serve_spread_copy(&self, flight: &Flight) -> bool {
-        spread::applies(&self.settings, &flight.key) && {
-            let mark = flight.waiters.mark(self.now());
+        let mark = flight.waiters.mark(self.now());
+        spread::applies(&self.settings, flight) && {
             let serve = |view: &View| self.serve_if_fresh(flight, mark, view);
             Box::pin(spread::read(&self.settings, &self.entries, &flight.key, serve))
                 .await
@@ -362,8 +380,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn finish(&self) -> Finish<'_> {
-        Finish {
+    pub fn set_values<'a>(&'a self, key: &'a EntryKey) -> SetValues<'a> {
+        SetValues { settings: &self.settings, entries: &self.entries, key }
+    }
+
+    pub(super) fn lifecycle(&self) -> Lifecycle<'_> {
+        Lifecycle {
             settings: &self.settings,
             entries: &self.entries,
             copies: &self.copies,

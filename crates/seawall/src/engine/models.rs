@@ -16,6 +16,7 @@ use crate::local::{Bases, IfBusy, LocalCopy, Trust};
 use crate::origin::Priority;
 use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::sync::{model, spawn};
+use crate::tags::Role;
 
 const KEY: &str = "sw:item:1";
 const SPELLING: Spelling = Spelling::Number(1);
@@ -37,7 +38,13 @@ fn flight(local: &LocalState) -> Handle {
 
 /// Gives where the reply will come, and whether the caller must start driving.
 fn wait(flight: &Handle) -> (oneshot::Receiver<Result<Reply, Error>>, bool) {
-    let want = Want { job: Some(Job::Lease), priority: Priority::Caller, deadline: Time::NEVER };
+    let want = Want {
+        job: Some(Job::Lease),
+        priority: Priority::Caller,
+        is_nested: false,
+        loads_at: Time::NEVER,
+        deadline: Time::NEVER,
+    };
     flight.join(want, flight.waiters.arrive(Time::ZERO))
 }
 
@@ -93,7 +100,7 @@ fn a_caller_who_comes_as_the_driver_stops_has_exactly_one_driver() {
 fn a_token_read_before_its_tag_is_invalidated_is_not_trusted_afterwards() {
     model(|| {
         let (local, stored) = (local_state(), Arc::new(AtomicU64::new(1)));
-        let (tag, store) = (local.tags.named("sw::tag:shop"), stored.clone());
+        let (tag, store) = (local.tags.named("sw::tag:shop", Role::TAG), stored.clone());
         let read = move || {
             let (changes, value) = (tag.changes(), store.load(SeqCst));
             (value, tag.note_read(changes, value, None, [Time::ZERO, Time::NEVER, Time::NEVER]))

@@ -39,6 +39,8 @@ pub(super) struct History {
     pub first_caller: Option<Arrival>,
     /// Whether this process is loading the key in the background.
     pub is_loading_here: bool,
+    /// When one of them has waited long enough, in a cache where it then loads for itself.
+    pub loads_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +89,14 @@ impl History {
 }
 
 pub(super) fn next(policy: &Policy, found: Found<'_>, history: &History, now: Time) -> Action {
+    match (with_patience(policy, found, history, now), history.loads_at) {
+        (Action::Wait { .. }, Some(at)) if now >= at => Action::Load(Scope::Waiters),
+        (Action::Wait { until }, Some(at)) => Action::Wait { until: until.min(at) },
+        (action, _) => action,
+    }
+}
+
+fn with_patience(policy: &Policy, found: Found<'_>, history: &History, now: Time) -> Action {
     // Without a lease to keep them apart, two loads in one process would both run.
     let load_without_lease = match history.is_loading_here {
         true => Action::Wait { until: now + SLOWEST_POLL },
@@ -130,8 +140,12 @@ mod tests {
 
     fn entry(state: State, expires: Option<u64>) -> Entry {
         let body = Some("1".into());
-        let content =
-            expires.map(|end| Content { body, refresh_at: at(end - 200), expires: at(end) });
+        let content = expires.map(|end| Content {
+            body,
+            refresh_at: at(end - 200),
+            expires: at(end),
+            extras: None,
+        });
         Entry { state, content, ..Entry::empty(Label { version: 0, tags: 0 }, 0) }
     }
 
@@ -167,6 +181,12 @@ mod tests {
             (Found::Entry { entry: &leased, is_watched: false }, after_leases(1), wait(1004)),
             (watched(&leased), after_leases(3), Action::Load(Scope::Waiters)),
             (watched(&leased), loading(after_leases(3)), wait(1501)),
+            (watched(&leased), History { loads_at: Some(at(1200)), ..new() }, wait(1200)),
+            (
+                watched(&leased),
+                History { loads_at: Some(at(1000)), ..new() },
+                Action::Load(Scope::Waiters),
+            ),
             (watched(&lapsed), after_leases(1), Action::Load(Scope::Fleet)),
             (watched(&failed), new(), Action::Fail),
             (watched(&rested), new(), Action::Load(Scope::Fleet)),

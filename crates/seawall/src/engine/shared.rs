@@ -9,10 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::flight::EntryKey;
-use super::group::CacheGroup;
 use super::invalidator::{Invalidation, Invalidator};
 use super::lease::Leases;
 use super::local_state::LocalState;
@@ -21,19 +18,14 @@ use crate::absences::Absences;
 use crate::alerts::{Alerts, Event};
 use crate::clock::Clock;
 use crate::continuity::{Checks, Nodes};
-use crate::entry::Label;
 use crate::hot::HotKeys;
-use crate::key::{MAX_KEY_LEN, Naming, Spelling};
+use crate::key::MAX_KEY_LEN;
 use crate::members::Members;
-use crate::origin::{Fleet, Lane, Origin};
-use crate::policy::Policy;
+use crate::origin::{Fleet, Origin};
+use crate::record::unique;
 use crate::redlock::Redlock;
-use crate::stats::Counters;
 use crate::store::{CALL_TIMEOUT, Connected, Context, Listener, Store, StoreError};
-use crate::tags::PerTag;
-
-/// The most tags that one key can have.
-pub const MAX_TAGS: usize = 64;
+use crate::tags::Role;
 
 const SHUTDOWN_WITHIN: Duration = Duration::from_secs(5);
 /// A shutdown waits to hear from a node that was lost this soon after it took an invalidation.
@@ -82,6 +74,7 @@ impl Listener for StoreListener {
 }
 
 pub(crate) struct Shared {
+    pub(super) id: u64,
     pub clock: Clock,
     pub context: Context,
     pub store: Arc<dyn Store>,
@@ -93,7 +86,7 @@ pub(crate) struct Shared {
     pub hot: HotKeys,
     /// The in-process store bounds its absences itself.
     pub(super) absences: Option<Absences>,
-    pub(super) given_leases: Arc<Leases>,
+    pub given_leases: Arc<Leases>,
     /// The leases held in the store, which a shutdown waits to see released.
     pub(super) held_leases: AtomicUsize,
     pub(super) is_closing: AtomicBool,
@@ -127,12 +120,13 @@ impl Shared {
                 remedies: invalidator.clone(),
             };
             tasks.spawn_on(checks.run(), &home);
-            let list = local.tags.named(&local.keys.record(Members::KEY));
+            let list = local.tags.named(&local.keys.record(Members::KEY), Role::TAG);
             let members = Arc::new(Members::new(store.clone(), local.keys.clone(), list));
             tasks.spawn_on(members.clone().run(), &home);
             (members, home)
         });
         Self {
+            id: unique(),
             clock: context.clock,
             absences: fleet.as_ref().map(|_| Absences::new(store.clone())),
             hot: HotKeys::new(),
@@ -194,48 +188,5 @@ impl Shared {
             sleep(Duration::from_millis(10)).await;
         }
         true
-    }
-}
-
-/// What the parts of one cache's engine share.
-pub(crate) struct Settings {
-    /// Tells this cache's flights and local copies from those of others with the same name.
-    pub id: u64,
-    pub shared: Arc<Shared>,
-    pub group: Arc<CacheGroup>,
-    pub naming: Naming,
-    pub version: u32,
-    pub policy: Policy,
-    pub lane: Lane,
-    pub counters: Counters,
-}
-
-impl Settings {
-    /// All that the engine needs to know of a key.
-    pub fn entry_key(&self, key: Spelling<'_>, mut tags: Vec<String>) -> Result<EntryKey, Error> {
-        tags.sort_unstable();
-        tags.dedup();
-        if tags.len() > MAX_TAGS {
-            return Err(Error::InvalidKey("it has more than 64 tags"));
-        }
-        let Shared { local, store, .. } = &*self.shared;
-        let (hash, name) = (self.naming.hash(key), self.naming.stored(key)?);
-        let mut all = PerTag::new();
-        all.push(self.group.clear_tag(&local.tags, &**store, &name));
-        if !tags.is_empty() {
-            all.reserve_exact(1 + tags.len());
-            all.push(local.tagged.clear_tag(&local.tags, &**store, &name));
-        }
-        for tag in &tags {
-            all.push(local.tags.named(&self.shared.tag_key(tag)?));
-        }
-        let names = tags.iter().fold(0, |hash, tag| xxh3_64_with_seed(tag.as_bytes(), hash));
-        let label = Label { version: self.version, tags: names as u32 };
-        Ok(EntryKey { cache: self.id, hash, name, tags: all, label })
-    }
-
-    /// The cache's name and the key, as they appear in events.
-    pub fn names(&self, key: &EntryKey) -> (String, String) {
-        (self.group.name.clone(), self.shared.local.keys.strip(&key.name).to_owned())
     }
 }

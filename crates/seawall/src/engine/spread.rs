@@ -6,18 +6,20 @@
 
 use std::time::Duration;
 
-use super::entries::{Entries, View};
-use super::flight::EntryKey;
+use super::entries::{Entries, Reading, View};
+use super::flight::{EntryKey, Flight};
 use super::request::Reply;
-use super::shared::{Settings, Shared};
+use super::settings::Settings;
+use super::shared::Shared;
 use crate::entry::Entry;
 use crate::store::{Version, Write};
 
-pub(super) fn applies(Settings { policy, shared, .. }: &Settings, key: &EntryKey) -> bool {
+pub(super) fn applies(Settings { policy, shared, .. }: &Settings, flight: &Flight) -> bool {
     policy.spread > 1
         && !policy.local
         && !copy_life(shared).is_zero()
-        && shared.hot.is_hot(key.hash, shared.clock.now())
+        && shared.hot.is_hot(flight.key.hash, shared.clock.now())
+        && !flight.has_nested_reader()
 }
 
 /// Reads one of the key's copies, and gives a fresh value to `serve`. `None` if it found none,
@@ -42,14 +44,18 @@ pub(super) async fn read(
         });
         shared.store.swap(&name, expected, write).await.ok().flatten()
     };
-    let copy = entries.read_at(key, &name, Default::default()).await.ok()?;
+    let copy = entries.read_at(key, &name, Reading::default()).await.ok()?;
     if copy.version.is_some() {
         return serve(&copy);
     }
     let reserved = write(None, Some(copy.entry)).await?;
-    let original = entries.read(key).await.ok()?;
+    let original = entries.read(key, Reading::default()).await.ok()?;
     let reply = serve(&original);
-    write(Some(&reserved.version), reply.is_some().then_some(original.entry)).await;
+    write(
+        Some(&reserved.version),
+        (reply.is_some() && original.set_for.is_none()).then_some(original.entry),
+    )
+    .await;
     reply
 }
 

@@ -51,6 +51,10 @@ impl<Q, R> Waiter<Q, R> {
     pub fn answer(self, reply: R) {
         let _ = self.reply.send(reply);
     }
+
+    pub fn has_left(&self) -> bool {
+        self.reply.is_closed()
+    }
 }
 
 pub(super) struct Waiters<Q, R> {
@@ -96,7 +100,7 @@ impl<Q, R> Waiters<Q, R> {
         let State { waiters, is_driven, .. } = &mut *self.state.lock();
         if waiters.len() == waiters.capacity() {
             // A slow load may outlast any number of impatient callers.
-            waiters.retain(|waiter| !waiter.reply.is_closed());
+            waiters.retain(|waiter| !waiter.has_left());
             waiters.reserve_exact(waiters.len().max(1));
         }
         let index = waiters.partition_point(|other| other.arrival.number < arrival.number);
@@ -143,7 +147,7 @@ impl<Q, R> Waiters<Q, R> {
     }
 
     pub fn forget_those_who_left(&self) {
-        drop(self.take(|waiter| waiter.reply.is_closed()));
+        drop(self.take(Waiter::has_left));
     }
 
     pub fn with<T>(&self, look: impl FnOnce(&mut Vec<Waiter<Q, R>>) -> T) -> T {

@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Log;
 use super::bloom::Bloom;
-use super::log::LIFE;
 use super::shared::{Manifest, Shelf};
+use crate::hash_log::LIFE;
 use crate::key::Keyspace;
 use crate::record;
 use crate::store::memory::MemoryStore;
@@ -47,7 +47,7 @@ impl Published {
             MemoryStore::new(1 << 20, crate::entry::class_of, Context::unheard(clock, max_lag));
         let it = Self { store, log: Log::new("item", &Keyspace::new("sw")) };
         done(it.log.open(&it.store));
-        let position = done(it.log.extend(&it.store, &[])).expect("the log is open");
+        let position = done(it.log.extend(&it.store, &[])).expect("the log is open").position;
         let bloom = Bloom::of_words(vec![0; 256], 0);
         (0..KEYS[0]).for_each(|key| bloom.insert(hash(key)));
         done(Shelf { store: &it.store, key: MANIFEST }.publish(1, &bloom, position, None));
@@ -105,7 +105,9 @@ impl Published {
         let manifest = Manifest::decode(&self.get(MANIFEST))?;
         assert!(manifest.keys <= 64 * manifest.words as u64, "the next build is sized by these");
         let bloom = done(Shelf { store: &self.store, key: MANIFEST }.fetch(&manifest))?;
-        let whole = done(self.log.catch_up(&self.store, &bloom, &mut { manifest.position }));
+        let whole = done(
+            self.log.catch_up(&self.store, |hash| bloom.insert(hash), &mut { manifest.position }),
+        );
         whole.then_some(bloom)
     }
 }

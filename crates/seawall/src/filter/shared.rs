@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::bloom::{Bloom, RUN};
-use super::log::{LIFE, Position};
+use crate::hash_log::{LIFE, Position};
 use crate::record::{self, Kind};
 use crate::store::{Store, StoreError, Version};
 

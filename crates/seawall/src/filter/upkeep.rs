@@ -11,11 +11,11 @@ use tokio::task::{JoinSet, coop};
 use tokio::time::{sleep, timeout};
 
 use super::bloom::Bloom;
-use super::log::{LIFE, Position};
 use super::shared::{Manifest, Shelf};
 use super::{Filter, Log};
 use crate::BoxError;
 use crate::clock::Time;
+use crate::hash_log::{LIFE, Position};
 use crate::lock::{Lock, renewing};
 use crate::origin::{Lane, Priority};
 use crate::record::unique;
@@ -89,7 +89,8 @@ impl Upkeep {
             *self.filter.unread.lock() = Default::default();
             let (asked, is_owed) = (self.context.clock.now(), (self.is_owed)());
             if let Some(Built { epoch, build, bloom, mut position }) = built
-                && let Ok(whole) = self.log.catch_up(&*self.store, &bloom, &mut position).await
+                && let Ok(whole) =
+                    self.log.catch_up(&*self.store, |hash| bloom.insert(hash), &mut position).await
             {
                 let (whole, is_owed) =
                     (whole && epoch == (self.epoch)(), is_owed || (self.is_owed)());
@@ -131,13 +132,13 @@ impl Upkeep {
         current: &Current,
         memory: &mut Memory,
     ) -> Result<Option<Built>, StoreError> {
-        let Some(log) = self.log.open(shelf.store).await? else { return Ok(None) };
+        let (Some(head), _) = self.log.open(shelf.store).await? else { return Ok(None) };
         let record = shelf.store.read(shelf.key).await?.record;
         let manifest = record.as_ref().and_then(|record| Manifest::decode(&record.bytes));
         let own = current.lock().as_ref().map(|own| (own.build, own.bloom.is_overfull()));
 
         if let Some(manifest) = manifest
-            && manifest.position.log == log
+            && manifest.position.log == head.position.log
             && memory.broken != Some(manifest.build)
         {
             let behind =
@@ -174,7 +175,8 @@ impl Upkeep {
     ) -> Result<Option<Built>, StoreError> {
         let Some(bloom) = shelf.fetch(manifest).await? else { return Ok(None) };
         let mut position = manifest.position;
-        let whole = self.log.catch_up(shelf.store, &bloom, &mut position).await?;
+        let whole =
+            self.log.catch_up(shelf.store, |hash| bloom.insert(hash), &mut position).await?;
         Ok(whole.then(|| Built { epoch, build: manifest.build, bloom: Arc::new(bloom), position }))
     }
 
@@ -191,7 +193,8 @@ impl Upkeep {
             return Ok(None);
         }
         // Before the scan: any key that the scan misses is logged after this point.
-        let Some(position) = self.log.extend(shelf.store, &[]).await? else { return Ok(None) };
+        let Some(head) = self.log.extend(shelf.store, &[]).await? else { return Ok(None) };
+        let position = head.position;
         let (build, began) = (unique(), self.context.clock.now());
         let scan = AssertUnwindSafe(self.scan_all(old.map_or(0, |old| old.keys))).catch_unwind();
         let scanned = scan.await.unwrap_or_else(|_| Err("the stream of keys panicked".into()));

@@ -225,6 +225,19 @@ impl Lane {
         Ok(Pass { lane: self.clone(), probe, is_reported: AtomicBool::new(false) })
     }
 
+    /// Notes how a call went that another process let through.
+    pub fn report(&self, verdict: Verdict) -> Option<Event> {
+        let (gate, health) = (&self.0.gate, &mut self.state().health);
+        health.note(self.0.cache, None, verdict, Instant::now());
+        gate.changed.notify_one();
+        gate.breaker_event(health)
+    }
+
+    /// The name of the origin, and a number that tells it from others of that name.
+    pub fn origin(&self) -> (Arc<str>, usize) {
+        (self.0.gate.name.clone(), Arc::as_ptr(&self.0.gate).addr())
+    }
+
     /// Leave to scan for a filter, unless the origin is failing. A scan keeps its place for long,
     /// so only one runs at a time.
     pub fn turn_to_scan(&self) -> Option<SemaphorePermit<'_>> {

@@ -93,8 +93,7 @@ impl OriginBuilder {
     }
 
     /// For a cache whose values come from many origins, so that no failure speaks for the rest.
-    #[doc(hidden)]
-    pub fn without_breaker(mut self) -> Self {
+    pub(crate) fn without_breaker(mut self) -> Self {
         self.has_breaker = false;
         self
     }

@@ -1,4 +1,5 @@
-//! The shared cache, reduced to three commands: read, compare-and-swap, and delete.
+//! The shared cache, reduced to three commands: read, compare-and-swap, and delete. Set values use
+//! two more, which any store can make of those.
 //!
 //! A store knows nothing of leases, tags or filters; the engine builds them all from
 //! these commands. Every call is safe to cancel, and ends within [`CALL_TIMEOUT`] of being
@@ -7,6 +8,7 @@
 //!
 //! This module is public for Seawall's own server and tests only, and changes without notice.
 
+mod edit;
 pub mod link;
 #[cfg(feature = "memcached")]
 pub mod memcached;
@@ -25,6 +27,7 @@ use arrayvec::ArrayVec;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+pub use self::edit::{Change, Contention, Edit, Edited};
 pub use self::probes::{LONGEST_PROBE, PROBE_EVERY};
 pub use self::watch::Watch;
 pub use crate::clock::{Clock, Time};
@@ -55,6 +58,22 @@ pub trait Store: Send + Sync + 'static {
     ) -> Call<'a, Option<Written>>;
 
     fn delete<'a>(&'a self, key: &'a str) -> Call<'a, ()>;
+
+    /// Writes whatever the key holds. A store needs this and [`edit`](Self::edit) of its own only
+    /// to be quicker than a read and a swap.
+    fn put<'a>(&'a self, key: &'a str, bytes: Bytes, ttl: Duration) -> Call<'a, ()> {
+        Box::pin(edit::put_by_swapping(self, key, bytes, ttl))
+    }
+
+    /// Changes a record in one step.
+    fn edit<'a>(&'a self, key: &'a str, edit: &'a Edit) -> Call<'a, Edited> {
+        Box::pin(edit::edit_by_swapping(self, key, edit))
+    }
+
+    /// Whether reads take effect in the order that their futures are first polled.
+    fn keeps_order(&self) -> bool {
+        false
+    }
 
     /// The node that holds `key` at present. A node keeps its number.
     fn node_of(&self, key: &str) -> usize;

@@ -18,11 +18,11 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use super::call::{call, culprit};
+use super::call::{add_dependencies, call};
 use crate::engine::active_load::ActiveLoad;
 use crate::engine::flight::Handle;
 use crate::engine::lease::Loaded;
-use crate::engine::shared::Settings;
+use crate::engine::settings::Settings;
 use crate::error::Culprit;
 use crate::origin::{Place, Priority};
 use crate::{BoxError, Error};
@@ -221,8 +221,10 @@ impl Batcher {
                     Some(place) => Ok(place),
                     None => lane.enter(Priority::Nested, patience).await,
                 };
-                let result = match place.and_then(ActiveLoad::begin) {
-                    Ok(load) => self.call(load, &mut batch, &mut batches).await,
+                let result = match place
+                    .and_then(|place| ActiveLoad::begin(place, self.settings.shared.id))
+                {
+                    Ok(load) => self.call(&load, &mut batch, &mut batches).await,
                     Err(error) => Err(error),
                 };
                 match result {
@@ -232,7 +234,7 @@ impl Batcher {
                         .for_each(|(it, loaded)| drop(it.reply.send(Ok(loaded)))),
                     Err(error)
                         if batch.len() > 1
-                            && matches!(culprit(&error), None | Some(Culprit::Key)) =>
+                            && matches!(error.culprit(), None | Some(Culprit::Key)) =>
                     {
                         let half = batch.split_off(batch.len() / 2);
                         batches.extend([half, batch]);
@@ -247,16 +249,16 @@ impl Batcher {
 
     async fn call(
         self: &Arc<Self>,
-        load: Arc<ActiveLoad>,
+        load: &Arc<ActiveLoad>,
         batch: &mut [Member],
         later_halves: &mut Vec<Vec<Member>>,
     ) -> Result<Vec<Loaded>, Error> {
-        batch.iter().for_each(|member| member.flight.set_load(&load));
-        let only_key = (batch.len() == 1).then(|| batch[0].flight.clone());
-        let only_key = only_key.as_ref().map(|flight| &flight.key);
+        batch.iter().for_each(|member| member.flight.set_load(load));
+        let flights = Vec::from_iter(batch.iter().map(|member| member.flight.clone()));
+        let only_key = (flights.len() == 1).then(|| &flights[0].key);
         let loader = move || (self.loader)(batch.iter_mut().map(|member| &*member.key).collect());
-        let mut calling = pin!(call(&self.settings, load.clone(), only_key, loader));
-        poll_fn(|context| {
+        let mut calling = pin!(call(&self.settings, load, only_key, loader));
+        let mut all = poll_fn(|context| {
             let polled = calling.as_mut().poll(context);
             // The key that it waits for may be in a later half, so those go on without it.
             if polled.is_pending() && !later_halves.is_empty() && load.is_waiting() {
@@ -265,6 +267,10 @@ impl Batcher {
             }
             polled
         })
-        .await
+        .await?;
+        for (loaded, flight) in all.iter_mut().zip(&flights) {
+            add_dependencies(&self.settings, load, &flight.key, loaded);
+        }
+        Ok(all)
     }
 }

@@ -3,9 +3,8 @@
 mod batch;
 mod call;
 
-use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, pending, poll_immediate};
@@ -15,12 +14,12 @@ use tokio::time::sleep;
 
 pub(crate) use self::batch::BatchLoader;
 use self::batch::{Batcher, Member, Seat};
-use self::call::{call, report};
+use self::call::{add_dependencies, call, report, verdict};
 use super::active_load::ActiveLoad;
 use super::flight::{EntryKey, Flight, Handle, Waiter};
-use super::lease::{LeaseState, LeaseToken, Loaded};
-use super::request::{Job, Reply, Source};
-use super::shared::Settings;
+use super::lease::{LeaseState, LeaseToken, Loaded, Outcome};
+use super::request::{Job, JobKind, Reply, Source};
+use super::settings::Settings;
 use super::waiters::Mark;
 use crate::Error;
 use crate::alerts::Event;
@@ -41,12 +40,14 @@ const ASK_WHILE_WANTED: Duration = Duration::from_millis(25);
 pub(super) enum Turn {
     Alone(Place),
     InBatch(Seat),
+    /// For a lease that shares the place of others.
+    Alongside,
 }
 
 /// A flight's position in the origin's queue. It is kept while the flight reads the store again.
 pub(super) struct Ticket {
     /// The kind of job that the turn will fit.
-    pub job: Discriminant<Job>,
+    pub job: JobKind,
     pub priority: Priority,
     deadline: Time,
     turn: Option<Turn>,
@@ -59,6 +60,9 @@ impl Ticket {
         self.turn = Some(turn);
     }
 }
+
+/// A caller who is to be given the lease: its job, and the reply that goes with the lease.
+pub(super) type Borrower = (Job, Waiter, Reply);
 
 /// Why a load runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,12 +83,18 @@ pub(super) struct Loads {
     batcher: Option<Arc<Batcher>>,
     /// Each key's last error, its failures in a row, and when to try it again.
     failures: Recent<(Error, u8, Time)>,
+    has_timed_out: AtomicBool,
 }
 
 impl Loads {
     pub fn new(settings: Arc<Settings>, batching: Option<(BatchLoader, usize)>) -> Self {
         let new = |(loader, max_batch)| Arc::new(Batcher::new(settings.clone(), loader, max_batch));
-        Self { batcher: batching.map(new), settings, failures: Recent::default() }
+        Self {
+            batcher: batching.map(new),
+            settings,
+            failures: Recent::default(),
+            has_timed_out: false.into(),
+        }
     }
 
     /// Until what this gives is dropped, a batch waits a moment for the key that is being read.
@@ -97,10 +107,18 @@ impl Loads {
     /// Queues for the first waiter's job, as urgently and for as long as any of them needs, unless
     /// `ticket` does that already. Leaves it empty if nobody can load.
     pub fn queue_for_waiters(&self, flight: &Flight, ticket: &mut Option<Ticket>) {
+        // A loader runs on for the cache's sake, but a lease is of no use once its caller has left.
+        drop(
+            flight
+                .waiters
+                .take(|it| it.has_left() && it.request.job.as_ref().is_some_and(Job::is_lease)),
+        );
         let demand = flight.waiters.with(|waiters| {
             let wants = waiters.iter().map(|waiter| &waiter.request);
             let demands = wants.filter_map(|it| Some((it.loader()?, it.priority, it.deadline)));
-            demands.reduce(|a, b| (a.0, a.1.min(b.1), a.2.max(b.2)))
+            // One who has a place already goes first.
+            let job = |first, other| if other == JobKind::LeaseAlongside { other } else { first };
+            demands.reduce(|a, b| (job(a.0, b.0), a.1.min(b.1), a.2.max(b.2)))
         });
         let fits = |it: &Ticket| {
             demand.is_some_and(|(job, priority, _)| it.job == job && it.priority <= priority)
@@ -113,15 +131,16 @@ impl Loads {
         }
     }
 
-    pub fn queue(&self, job: Discriminant<Job>, priority: Priority, patience: Duration) -> Ticket {
+    pub fn queue(&self, job: JobKind, priority: Priority, patience: Duration) -> Ticket {
         let now = self.settings.shared.clock.now();
         let (mut turn, mut queued) = (None, None);
-        match self.batcher.as_ref().filter(|_| job == discriminant(&Job::Batch(Box::new(())))) {
+        match self.batcher.as_ref().filter(|_| job == JobKind::Batch) {
             Some(batcher) => {
                 let seat = batcher.join(priority, patience);
                 let seat = async { seat?.await.unwrap_or(Err(Error::ShuttingDown)) };
                 queued = Some(seat.map_ok(Turn::InBatch).boxed());
             }
+            None if job == JobKind::LeaseAlongside => turn = Some(Turn::Alongside),
             None => match self.settings.lane.request(priority, patience) {
                 Entering::Now(place) => turn = Some(Turn::Alone(place)),
                 entering => queued = Some(entering.place().map_ok(Turn::Alone).boxed()),
@@ -166,9 +185,11 @@ impl Loads {
     ) -> Result<Option<Loaded>, Error> {
         let loaded = match (turn, job) {
             (Turn::Alone(place), Job::Load(loader)) => {
-                let load = ActiveLoad::begin(place)?;
+                let load = ActiveLoad::begin(place, self.settings.shared.id)?;
                 flight.set_load(&load);
-                call(&self.settings, load, Some(&flight.key), loader).await
+                let mut loaded = call(&self.settings, &load, Some(&flight.key), loader).await?;
+                add_dependencies(&self.settings, &load, &flight.key, &mut loaded);
+                Ok(loaded)
             }
             (Turn::InBatch(seat), Job::Batch(key)) => {
                 let (reply, loaded) = oneshot::channel();
@@ -183,17 +204,21 @@ impl Loads {
 
     /// Gives `waiter` the lease along with `reply`, and waits for its application to load. Gives
     /// `None` if the lease is given back or has ended elsewhere. `state` asks the store about
-    /// that. `kept` gets where to say whether the result was kept.
+    /// that. `outcome` gets where to tell the application how it went.
     pub async fn lend<F: Future<Output = LeaseState>>(
         &self,
         (flight, turn, token): (&Flight, Turn, LeaseToken),
-        (waiter, reply): (Waiter, Reply),
+        (job, waiter, reply): Borrower,
         state: impl Fn() -> F,
-        kept: &mut Option<oneshot::Sender<bool>>,
+        outcome: &mut Option<oneshot::Sender<Outcome>>,
     ) -> Result<Option<Loaded>, Error> {
-        let Settings { shared, policy, lane, .. } = &*self.settings;
-        let Turn::Alone(place) = turn else { unreachable!("a lease is never in a batch") };
-        let load = match ActiveLoad::begin(place) {
+        let Settings { shared, policy, lane, counters, .. } = &*self.settings;
+        let load = match (turn, job) {
+            (Turn::Alone(place), _) => ActiveLoad::begin(place, shared.id),
+            (_, Job::LeaseAlongside(load)) => load.keep_running().ok_or(Error::Overloaded),
+            _ => unreachable!("a turn is asked for one kind of job"),
+        };
+        let load = match load {
             Ok(load) => load,
             Err(error) => {
                 waiter.answer(if reply.value.is_some() { Ok(reply) } else { Err(error.clone()) });
@@ -201,9 +226,14 @@ impl Loads {
             }
         };
         let (lease, reported) =
-            shared.given_leases.give(token, (flight.key.cache, flight.key.hash));
+            shared.given_leases.give(token, (flight.key.cache, flight.key.hash), load.clone());
         let _forget = scopeguard::guard((), |()| shared.given_leases.forget(token));
         let (began, purpose) = (shared.clock.now(), Purpose::given(&reply));
+        counters.count(Count::Lease);
+        // The read that waits for this load is counted when the load ends.
+        let mut read = scopeguard::guard(Count::LoadedRead, |read| {
+            _ = counters.add(read, u64::from(purpose == Purpose::Miss))
+        });
         flight.set_load(&load);
         waiter.answer(Ok(Reply { lease: Some(lease), ..reply }));
         // Its application goes on loading after an invalidation, so only an ending frees its place.
@@ -215,19 +245,24 @@ impl Loads {
                 }
             }
         };
-        let result = tokio::select! {
+        let mut result = tokio::select! {
             biased;
             report = reported => {
                 let Ok((ending, sender)) = report else { return Ok(None) };
-                *kept = Some(sender);
+                *outcome = Some(sender);
                 ending.into_result()
             }
             () = ended_elsewhere => return Ok(None),
-            () = sleep(policy.timeout) => match Box::pin(state()).await {
+            () = sleep(policy.lease_timeout) => match Box::pin(state()).await {
                 LeaseState::Held => Err(Error::TimedOut),
                 _ => return Ok(None),
             },
         };
+        match &mut result {
+            Ok(None) => return result,
+            Ok(Some(loaded)) => add_dependencies(&self.settings, &load, &flight.key, loaded),
+            Err(_) => *read = Count::Error,
+        }
         report(&self.settings, &load, Some(&flight.key), result.as_ref().err(), began);
         if let Err(error @ Error::TimedOut) = &result {
             // The origin may be well, and only this application gone. So a waiter takes over.
@@ -235,6 +270,15 @@ impl Loads {
             return Ok(None);
         }
         result
+    }
+
+    /// Tells the breaker of an application's load, whose lease another process gave.
+    pub fn report_from_elsewhere(&self, key: &EntryKey, error: Option<&Error>) {
+        let Settings { shared, lane, counters, .. } = &*self.settings;
+        counters.count(Count::OriginCall);
+        if let Some(event) = lane.report(verdict(&self.settings, Some(key), error)) {
+            shared.alerts.raise(event);
+        }
     }
 
     /// The key's last error, if it is too soon to try again.
@@ -259,7 +303,7 @@ impl Loads {
 
     /// Counts and reports a load that ran.
     pub fn count(&self, key: &EntryKey, purpose: Purpose, error: Option<&Error>) {
-        let Settings { counters, shared, .. } = &*self.settings;
+        let Settings { counters, shared, group, policy, .. } = &*self.settings;
         let refreshes = u64::from(purpose == Purpose::Refresh);
         counters.count(Count::Load);
         counters.add(Count::Refresh, refreshes);
@@ -267,9 +311,16 @@ impl Loads {
         counters.count(Count::FailedLoad);
         counters.add(Count::FailedRefresh, refreshes);
         let (cache, key) = self.settings.names(key);
+        let is_first_time_out =
+            matches!(error, Error::TimedOut) && !self.has_timed_out.swap(true, Relaxed);
         shared.alerts.raise(match purpose {
             Purpose::Refresh => Event::RefreshFailed { cache, key, error },
             Purpose::Miss => Event::LoadFailed { cache, key, error },
         });
+        if is_first_time_out {
+            shared
+                .alerts
+                .raise(Event::LoadsTimeOut { cache: group.name.clone(), timeout: policy.timeout });
+        }
     }
 }

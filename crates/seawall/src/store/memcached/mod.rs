@@ -14,9 +14,13 @@ use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::node::{Condition, Connection, Node};
+use super::edit::edit_by_swapping;
 use super::link::Link;
 use super::net::{addresses, first_attempts, url_mistake};
-use super::{Call, Context, Read, Record, Store, StoreError, StoreStatus, Version, Write, Written};
+use super::{
+    Call, Change, Contention, Context, Edit, Edited, Read, Record, Store, StoreError, StoreStatus,
+    Version, Write, Written,
+};
 use crate::url::Url;
 
 const PORT: u16 = 11211;
@@ -122,6 +126,33 @@ impl Connection {
         }
         Err(self.address.refused("a record was rewritten too often to be replaced"))
     }
+
+    /// A counter keeps its date of expiry in its flags. Writing back the seconds that are left
+    /// would lengthen its life each time that the clock ticked in between, so a busy one never ended.
+    async fn add(&self, key: &str, edit: &Edit) -> Result<Edited, StoreError> {
+        let mut contention = Contention::begin();
+        loop {
+            let Some(item) = self.get(key).await? else { return Ok(Edited::Mismatch) };
+            let (record, date) = match item.flags {
+                chunks::MANIFEST => (chunks::read(self, key, &item.bytes).await?, 0),
+                0 => (item.bytes, self.date_in(item.ttl.max(1) as u64).await?),
+                date => (item.bytes, date),
+            };
+            let (bytes, sum) = match edit.apply(&record) {
+                Ok(edited) => edited,
+                Err(refusal) => return Ok(refusal),
+            };
+            let date = if date == chunks::MANIFEST { date + 1 } else { date };
+            if self
+                .set_until(key, Condition::Cas(item.cas), date, &bytes, date.into())
+                .await?
+                .is_some()
+            {
+                return Ok(Edited::Done(sum));
+            }
+            contention.back_off().await?;
+        }
+    }
 }
 
 impl MemcachedStore {
@@ -159,6 +190,22 @@ impl Store for MemcachedStore {
             session.connection.remove(&item_key(key), Condition::Any).await.map(drop)
         }
         .boxed()
+    }
+
+    fn edit<'a>(&'a self, key: &'a str, edit: &'a Edit) -> Call<'a, Edited> {
+        async move {
+            match edit.change {
+                Change::Add(_) => {
+                    self.link(key).session().await?.connection.add(&item_key(key), edit).await
+                }
+                Change::Expire(_) => edit_by_swapping(self, key, edit).await,
+            }
+        }
+        .boxed()
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.nodes.len() == 1
     }
 
     /// Rendezvous hashing: the order in the URL doesn't matter, and nor does which nodes are up.

@@ -140,7 +140,24 @@ impl Connection {
         bytes: &[u8],
         seconds: u64,
     ) -> Result<Option<u64>, StoreError> {
-        let (len, expiry) = (bytes.len(), self.expiry(seconds).await?);
+        self.set_until(key, condition, flags, bytes, self.expiry(seconds).await?).await
+    }
+
+    /// The date in this many seconds, by the server's clock.
+    pub async fn date_in(&self, seconds: u64) -> Result<u32, StoreError> {
+        Ok(self.stat::<u64>("stats", "time").await?.saturating_add(seconds).min(LAST_DATE) as u32)
+    }
+
+    /// [`set`](Self::set), with its TTL as Memcached takes it.
+    pub async fn set_until(
+        &self,
+        key: &str,
+        condition: Condition,
+        flags: u32,
+        bytes: &[u8],
+        expiry: u64,
+    ) -> Result<Option<u64>, StoreError> {
+        let len = bytes.len();
         let line = format!("ms {key} {len} c F{flags} T{expiry}{}\r\n", condition.flag());
         Ok(self.send_meta([line.as_bytes(), bytes, b"\r\n"].concat()).await?.map(|item| item.cas))
     }

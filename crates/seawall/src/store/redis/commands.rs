@@ -11,8 +11,11 @@ use futures_util::future::Either::{Left, Right};
 use super::connection::Asked;
 use super::node::Node;
 use super::resp::{Complaint, Reply};
+use crate::store::edit::KIND_LEN;
 use crate::store::link::Session;
-use crate::store::{Read, Record, STAMP_LEN, StoreError, Version, Write, Written};
+use crate::store::{
+    Change, Edit, Edited, Read, Record, STAMP_LEN, StoreError, Version, Write, Written,
+};
 
 /// Redis refuses an expiry that overflows.
 const LONGEST_TTL: Duration = Duration::from_secs(u32::MAX as u64);
@@ -23,19 +26,39 @@ struct Script {
 }
 
 impl Script {
-    fn swap(read_with: &str) -> Self {
-        let lines = include_str!("swap.lua").lines().filter(|it| !it.trim().starts_with("--"));
+    fn new(source: &str, read_with: &str) -> Self {
+        let lines = source.lines().filter(|it| !it.trim().starts_with("--"));
         let source = lines.collect::<Vec<_>>().join("\n");
         let source =
             source.replace("$GET", read_with).replace("$STAMP_LEN", &STAMP_LEN.to_string());
+        let source = source.replace("$KIND_LEN", &KIND_LEN.to_string());
         Self { sha: sha1_smol::Sha1::from(&source).digest().to_string(), source }
+    }
+
+    /// `send` takes the command's name, and the script's hash or source.
+    async fn run<F: Asked<Reply>>(
+        &self,
+        send: impl Fn(&str, &str) -> F,
+    ) -> Result<Reply, StoreError> {
+        match send("EVALSHA", &self.sha).await? {
+            // This also loads it, on whichever server holds the key; proxies lack `SCRIPT LOAD`.
+            Reply::Error(error) if error.code() == "NOSCRIPT" => send("EVAL", &self.source).await,
+            reply => Ok(reply),
+        }
     }
 }
 
+fn millis(ttl: Duration) -> u64 {
+    ttl.min(LONGEST_TTL).as_millis().max(1) as u64
+}
+
 /// Redis takes `GETEX` for a write and doesn't track it, so our own swap pushes nothing to us.
-static TRACKED_SWAP: LazyLock<Script> = LazyLock::new(|| Script::swap("GETEX"));
+static TRACKED_SWAP: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("swap.lua"), "GETEX"));
 /// What stands behind a proxy may be too old for `GETEX`.
-static PLAIN_SWAP: LazyLock<Script> = LazyLock::new(|| Script::swap("GET"));
+static PLAIN_SWAP: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("swap.lua"), "GET"));
+static EDIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("edit.lua"), "GET"));
 
 pub enum Failure {
     /// The cluster's slot map has changed.
@@ -126,7 +149,7 @@ impl Target {
     ) -> Result<Option<Written>, Failure> {
         let (bytes, ttl, watch) = match write {
             Write::Put { bytes, ttl, watch } => {
-                let millis = (*ttl).min(LONGEST_TTL).as_millis().max(1) as u64;
+                let millis = millis(*ttl);
                 (&bytes[..], Some(millis), watch.then(|| self.session.watch()).flatten())
             }
             Write::Remove => (&[][..], None, None),
@@ -148,11 +171,7 @@ impl Target {
             let (verb, script) = (verb.as_bytes(), script.as_bytes());
             self.send(&[verb, script, b"1", key, &stamp, life, ttl, watch, bytes])
         };
-        let mut reply = send("EVALSHA", &script.sha).await?;
-        if matches!(&reply, Reply::Error(error) if error.code() == "NOSCRIPT") {
-            // This also loads it, on whichever server holds the key; proxies lack `SCRIPT LOAD`.
-            reply = send("EVAL", &script.source).await?;
-        }
+        let reply = script.run(send).await?;
         match reply {
             _ if reply == Reply::Integer(1) || reply.is_ok() => {
                 if expected.is_none() && ttl.is_some() {
@@ -161,6 +180,33 @@ impl Target {
                 Ok(Some(Written { version: Version::of(bytes, None), watch }))
             }
             Reply::Nil | Reply::Integer(0) => Ok(None),
+            other => Err(self.failure(other)),
+        }
+    }
+
+    pub async fn put(self, key: &str, bytes: &[u8], ttl: Duration) -> Result<(), Failure> {
+        let ttl = millis(ttl).to_string();
+        match self.send(&[b"SET", key.as_bytes(), bytes, b"PX", ttl.as_bytes()]).await? {
+            reply if reply.is_ok() => Ok(()),
+            other => Err(self.failure(other)),
+        }
+    }
+
+    /// Gives `None` for a sum that the script can't do.
+    pub async fn edit(self, key: &str, edit: &Edit) -> Result<Option<Edited>, Failure> {
+        let (amount, ttl) = match edit.change {
+            Change::Add(amount) => (amount.to_string(), String::new()),
+            Change::Expire(ttl) => (String::new(), millis(ttl).to_string()),
+        };
+        let send = |verb: &str, script: &str| {
+            let [verb, script, key, amount, ttl] =
+                [verb, script, key, &amount, &ttl].map(str::as_bytes);
+            self.send(&[verb, script, b"1", key, &edit.stamp, &edit.header, amount, ttl])
+        };
+        match EDIT.run(send).await? {
+            Reply::Integer(sum) => Ok(Some(Edited::Done(sum))),
+            Reply::Nil => Ok(Some(Edited::Mismatch)),
+            Reply::Text(_) => Ok(None),
             other => Err(self.failure(other)),
         }
     }

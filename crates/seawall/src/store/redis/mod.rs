@@ -22,7 +22,9 @@ mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 
 use self::cluster::Cluster;
@@ -31,9 +33,12 @@ use self::node::{Locator, Node, Shared};
 use self::sentinel::Sentinels;
 pub use self::settings::Scheme;
 use self::settings::{Layout, Mode, Settings};
+use super::edit::edit_by_swapping;
 use super::link::Link;
 use super::net::first_attempts;
-use super::{Call, Context, Read, Store, StoreError, StoreStatus, Version, Write, Written};
+use super::{
+    Call, Context, Edit, Edited, Read, Store, StoreError, StoreStatus, Version, Write, Written,
+};
 
 struct RedisStore {
     kind: &'static str,
@@ -110,6 +115,25 @@ impl Store for RedisStore {
 
     fn delete<'a>(&'a self, key: &'a str) -> Call<'a, ()> {
         self.run(key, move |target| target.delete(key)).boxed()
+    }
+
+    fn put<'a>(&'a self, key: &'a str, bytes: Bytes, ttl: Duration) -> Call<'a, ()> {
+        async move { self.run(key, |target| target.put(key, &bytes, ttl)).await }.boxed()
+    }
+
+    fn edit<'a>(&'a self, key: &'a str, edit: &'a Edit) -> Call<'a, Edited> {
+        async move {
+            match self.run(key, |target| target.edit(key, edit)).await? {
+                Some(edited) => Ok(edited),
+                None => Box::pin(edit_by_swapping(self, key, edit)).await,
+            }
+        }
+        .boxed()
+    }
+
+    /// A proxy passes each command to its key's own server.
+    fn keeps_order(&self) -> bool {
+        matches!(&self.nodes, Nodes::One(link) if link.current().is_some_and(|it| it.connection.abilities.tracking))
     }
 
     fn node_of(&self, key: &str) -> usize {
