@@ -13,14 +13,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::codec::{Json, Raw};
 use super::kept::KeptWarm;
 use super::loader::{self, JobOf, Loader};
-use super::{Cache, Codec, Loadable, TagsOf, Typed};
+use super::{Cache, Codec, Loadable, TagsOf, TakeLease, Typed};
 use crate::clock::LONGEST;
 use crate::engine::{Engine, Job, Membership, Settings, Shared};
 use crate::filter::{Filter, Scan, Upkeep};
 use crate::key::Naming;
 use crate::policy::Policy;
 use crate::record::unique;
-use crate::{BoxError, Consistency, Event, Key, Origin, SetupError};
+use crate::{BoxError, Consistency, Event, Key, Lease, Origin, SetupError};
 
 /// Makes the loader, given the codec.
 type MakeLoader<K, V> = Box<dyn FnOnce(Arc<dyn Codec<V>>) -> Loader<K> + Send + Sync>;
@@ -43,6 +43,7 @@ pub struct CacheBuilder<K, V> {
     default: Option<V>,
     tags: Option<TagsOf<K>>,
     loader: Option<MakeLoader<K, V>>,
+    background_leases: Option<TakeLease<K>>,
     scan: Option<Box<dyn FnOnce(Naming) -> Scan + Send + Sync>>,
 }
 
@@ -65,6 +66,7 @@ impl<K, V> CacheBuilder<K, V> {
             default: None,
             tags: None,
             loader: None,
+            background_leases: None,
             scan: None,
         }
     }
@@ -142,6 +144,13 @@ impl<K, V> CacheBuilder<K, V> {
     /// its `Seawall` shut down. While a key's refresh fails, tries grow up to 30 s apart.
     pub fn keep_warm(mut self, after_read: Duration) -> Self {
         self.keep_warm = after_read.min(LONGEST);
+        self
+    }
+
+    /// For a cache without a loader, whose application loads for itself: `take` is given the lease
+    /// of each key that [`keep_warm`](Self::keep_warm) finds due. It must not block.
+    pub fn background_leases(mut self, take: impl Fn(K, Lease) + Send + Sync + 'static) -> Self {
+        self.background_leases = Some(Arc::new(take));
         self
     }
 
@@ -331,6 +340,7 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
             default: self.default.map(Arc::new),
             filter: self.scan.map(|scan| start_filter(&settings, scan(settings.naming.clone()))),
             kept_warm: (!self.keep_warm.is_zero()).then(|| KeptWarm::new(self.keep_warm)),
+            background_leases: self.background_leases,
             warm_width,
             _membership: membership,
         };
@@ -353,7 +363,8 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> CacheBuil
         check(self.wait != Some(Duration::ZERO), "wait", "must be more than zero")?;
         check((1..=64).contains(&policy.spread), "spread", "must be from 1 to 64")?;
         check((1..=100_000).contains(&self.max_batch), "max_batch", "must be from 1 to 100,000")?;
-        let can_load = self.loader.is_some() || self.keep_warm.is_zero();
+        let can_load =
+            self.loader.is_some() || self.background_leases.is_some() || self.keep_warm.is_zero();
         check(can_load, "keep_warm", "needs a loader; add one, or leave it out")?;
         let in_runtime = self.scan.is_none() || tokio::runtime::Handle::try_current().is_ok();
         check(in_runtime, "filter", "is built by a task; build the cache inside a tokio runtime")?;

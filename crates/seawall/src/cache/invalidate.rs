@@ -94,7 +94,12 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     ///
     /// A filter is built anew. It fails as [`invalidate`](Self::invalidate) does.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.settings.shared.invalidator.clear(&self.settings.group).await
+        self.settings.shared.invalidator.clear(&self.settings.group, Reach::Anything).await
+    }
+
+    /// [`clear`](Self::clear), but the values that were [`set`](Self::set) stay.
+    pub async fn clear_loaded(&self) -> Result<(), Error> {
+        self.settings.shared.invalidator.clear(&self.settings.group, Reach::Loaded).await
     }
 
     fn stored_names<'k, Q: Key + ?Sized + 'k>(

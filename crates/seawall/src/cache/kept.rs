@@ -41,6 +41,10 @@ impl KeptWarm {
             && self.write(|last_reads| last_reads.insert(hash, AtomicTime::new(now)).is_none())
     }
 
+    pub fn has(&self, hash: u64) -> bool {
+        self.last_reads.read().unwrap_or_else(PoisonError::into_inner).contains_key(&hash)
+    }
+
     /// Gives whether the key is still wanted, and forgets it if not.
     pub fn renew(&self, hash: u64, now: Time) -> bool {
         self.write(|last_reads| {

@@ -226,7 +226,13 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             self.settings.shared.tag_key(tag)?;
             loaded.dependencies.add(tag, None);
         }
-        self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(loaded)).await
+        let exists = loaded.body.is_some();
+        let is_kept =
+            self.end_lease(key.to_owned(), *lease.as_ref(), Ending::Loaded(loaded)).await?;
+        if exists {
+            self.note_filled(key.to_owned())?;
+        }
+        Ok(is_kept)
     }
 
     /// [`fill`](Self::fill), for a key that doesn't exist.
@@ -263,7 +269,20 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
-        let (key, error) = (self.entry_key(&key.to_owned())?, Error::load(Fault::origin(cause)));
+        self.fail_with(key, lease, Fault::origin(cause)).await
+    }
+
+    /// [`fail_origin`](Self::fail_origin), with `fault` saying whether the breaker counts it.
+    pub async fn fail_with<Q>(
+        &self,
+        key: &Q,
+        lease: impl AsRef<LeaseToken>,
+        fault: Fault,
+    ) -> Result<Answer<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        let (key, error) = (self.entry_key(&key.to_owned())?, Error::load(fault));
         let (_, stale) =
             self.engine.end_lease(key, *lease.as_ref(), Ending::Failed(error.clone())).await?;
         match (stale, self.typed.default.clone()) {

@@ -65,7 +65,7 @@ impl<'a, K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Miss<
         // A set value has no end that this process knows of, and is no row.
         if value.is_some() && until != Time::NEVER {
             if self.is_spot_check {
-                self.add_missed_row()?;
+                self.cache.add_missed_row(&self.key)?;
             }
             self.cache.keep_warm(self.key, self.hash, until);
         }
@@ -74,18 +74,6 @@ impl<'a, K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Miss<
 
     fn count(&self, read: Count) {
         self.key.spell(|key| self.cache.count(read, self.hash, key, self.began));
-    }
-
-    fn add_missed_row(&self) -> Result<(), Error> {
-        let Settings { shared, group, counters, .. } = &*self.cache.settings;
-        if self.cache.filter_lacking(&self.key, shared.clock.now()).is_some() {
-            let key = self.cache.entry_key(&self.key)?;
-            shared.invalidator.add_to_filter(group, &key.name);
-            counters.count(Count::FilterMiss);
-            let (cache, key) = self.cache.settings.names(&key);
-            shared.alerts.raise(Event::FilterMissedRow { cache, key });
-        }
-        Ok(())
     }
 }
 
@@ -96,6 +84,31 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
 
     pub(super) fn filtered() -> Answer<V> {
         Self::answer(None, Source::Filter, false)
+    }
+
+    /// Does for a value that an application has loaded what [`Miss::end`] does for any other.
+    pub(super) fn note_filled(&self, key: K) -> Result<(), Error> {
+        self.add_missed_row(&key)?;
+        if let Some(kept) = &self.typed.kept_warm {
+            let hash = key.spell(|key| self.settings.naming.hash(key));
+            // The refresh of a key that is kept already isn't a read of it.
+            if !kept.has(hash) {
+                self.keep_warm(key, hash, Time::ZERO);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_missed_row(&self, key: &K) -> Result<(), Error> {
+        let Settings { shared, group, counters, .. } = &*self.settings;
+        if self.filter_lacking(key, shared.clock.now()).is_some() {
+            let key = self.entry_key(key)?;
+            shared.invalidator.add_to_filter(group, &key.name);
+            counters.count(Count::FilterMiss);
+            let (cache, key) = self.settings.names(&key);
+            shared.alerts.raise(Event::FilterMissedRow { cache, key });
+        }
+        Ok(())
     }
 
     pub(super) fn read_through(&self, key: K) -> impl Future<Output = Result<Answer<V>, Error>> {

@@ -30,9 +30,10 @@ use crate::filter::Filter;
 use crate::key::Spelling;
 use crate::local::{IfBusy, Value};
 use crate::stats::Count;
-use crate::{BoxError, Error, Explanation, Key, Source, Stats};
+use crate::{BoxError, Error, Explanation, Key, Lease, Source, Stats};
 
 type TagsOf<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+type TakeLease<K> = Arc<dyn Fn(K, Lease) + Send + Sync>;
 
 /// Values of type `V` under keys of type `K`. Cheap to clone.
 ///
@@ -53,6 +54,7 @@ struct Typed<K, V> {
     /// The filter, and the tasks that keep it current.
     filter: Option<(Arc<Filter>, JoinSet<()>)>,
     kept_warm: Option<KeptWarm>,
+    background_leases: Option<TakeLease<K>>,
     /// How many keys it takes to keep the origin busy.
     warm_width: usize,
     _membership: Arc<Membership>,
@@ -187,6 +189,17 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         Q: Key + ToOwned<Owned = K> + ?Sized,
     {
+        self.hit(key, IfBusy::Miss, |value, _, _| inspect(lend(value)))
+    }
+
+    /// [`try_inspect`](Self::try_inspect), by a key of any type that is spelled the same.
+    #[doc(hidden)]
+    #[inline]
+    pub fn try_inspect_as<Q: Key + ?Sized, R>(
+        &self,
+        key: &Q,
+        inspect: impl FnOnce(Option<&V>) -> R,
+    ) -> Option<R> {
         self.hit(key, IfBusy::Miss, |value, _, _| inspect(lend(value)))
     }
 

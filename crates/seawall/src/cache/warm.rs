@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Cache, Typed};
 use crate::clock::{AtomicTime, Time};
-use crate::engine::{Engine, Reply, Request};
+use crate::engine::{Engine, Job, Reply, Request};
 use crate::origin::Priority;
 use crate::{Error, Key};
 
@@ -77,11 +77,19 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         &self,
         key: &K,
     ) -> impl Future<Output = Result<Reply, Error>> + use<K, V> {
-        let (engine, job, key) = (self.engine.clone(), self.job(key), self.entry_key(key));
+        let taker = self.typed.background_leases.clone().map(|take| (take, key.clone()));
+        let job = if taker.is_some() { Job::Lease } else { self.job(key) };
+        let (engine, key) = (self.engine.clone(), self.entry_key(key));
         // `wait` is for callers. This waits for a whole load, and for one more if that is lost.
         let wait = 2 * self.settings.policy.timeout + 2 * RETRY_AFTER;
         let request = Request::new(Priority::Background, wait, None);
-        async move { engine.get(key?, request, || job).await }
+        async move {
+            let mut reply = engine.get(key?, request, || job).await?;
+            if let Some(((take, key), lease)) = taker.zip(reply.lease.take()) {
+                take(key, lease);
+            }
+            Ok(reply)
+        }
     }
 
     /// `due` is when the key's entry next needs a look.

@@ -10,8 +10,8 @@ use crate::Error;
 use crate::policy::Step;
 
 impl Engine {
-    /// Gives false if the lease was lost, or the store didn't take the write. After a failure of the
-    /// origin, it also gives the stale value that the application may serve.
+    /// Gives false if the lease was lost, or the store didn't take the write. After a failure,
+    /// it also gives the stale value that the application may serve.
     pub async fn end_lease(
         &self,
         key: EntryKey,
@@ -21,14 +21,14 @@ impl Engine {
         if let Ending::Loaded(loaded) = &ending {
             self.entries.decode(loaded.body.as_deref())?;
         }
-        let (shared, origin_error) = (&self.settings.shared, ending.origin_error());
+        let (shared, error) = (&self.settings.shared, ending.error());
         let flight = shared.local.flights.get(key);
         let (outcome, parent) =
             match shared.given_leases.end(token, (flight.key.cache, flight.key.hash), ending) {
                 Ok((outcome, parent)) => (outcome.await.unwrap_or_default(), parent),
                 Err(ending) => (self.adopt(&flight, token, ending).await, None),
             };
-        let stale = match origin_error {
+        let stale = match error {
             Some(error) => self.fallback().find(&flight, &error).await,
             None => None,
         };

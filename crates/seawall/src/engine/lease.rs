@@ -15,7 +15,6 @@ use super::active_load::{ActiveLoad, Wait};
 use super::dependency::Dependencies;
 use super::parent::Parent;
 use crate::Error;
-use crate::error::Culprit;
 
 /// What a loader gave.
 #[derive(Default)]
@@ -43,9 +42,9 @@ impl Ending {
         }
     }
 
-    pub(super) fn origin_error(&self) -> Option<Error> {
+    pub(super) fn error(&self) -> Option<Error> {
         let Self::Failed(error) = self else { return None };
-        matches!(error.culprit(), Some(Culprit::Origin)).then(|| error.clone())
+        Some(error.clone())
     }
 }
 

@@ -93,7 +93,8 @@ impl OriginBuilder {
     }
 
     /// For a cache whose values come from many origins, so that no failure speaks for the rest.
-    pub(crate) fn without_breaker(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn without_breaker(mut self) -> Self {
         self.has_breaker = false;
         self
     }

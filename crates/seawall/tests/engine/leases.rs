@@ -132,3 +132,21 @@ async fn a_lease_filled_elsewhere_just_in_time_has_not_timed_out() {
     sleep(ms(1000)).await;
     assert_eq!(fleet.map(|cache| cache.stats().loads), [0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn keep_warm_gives_its_leases_to_the_application_until_the_key_cools() {
+    let (sender, mut due) = tokio::sync::mpsc::unbounded_channel();
+    let items = Seawall::in_process().cache("item").ttl(MINUTE).jitter(0.0).keep_warm(2 * MINUTE);
+    let items: Items =
+        items.background_leases(move |key, lease| _ = sender.send((key, lease))).build().unwrap();
+    let lease = items.lease(&1, None).await.unwrap().lease.unwrap();
+    items.fill(&1, lease, "first".into(), None).await.unwrap();
+
+    let mut refreshes = 0;
+    while let Ok(Some((key, lease))) = tokio::time::timeout(2 * MINUTE, due.recv()).await {
+        assert!(items.fill(&key, lease, "again".into(), None).await.unwrap());
+        refreshes += 1;
+        assert!(refreshes <= 2, "a refresh was taken for a read");
+    }
+    assert_eq!(refreshes, 2);
+}

@@ -100,8 +100,12 @@ impl Invalidator {
         self.invalidate(tags.collect(), group, Reach::Anything).await
     }
 
-    pub async fn clear(self: &Arc<Self>, group: &Arc<CacheGroup>) -> Result<(), Error> {
-        self.invalidate(Invalidation::of_group(group), group, Reach::Anything).await
+    pub async fn clear(
+        self: &Arc<Self>,
+        group: &Arc<CacheGroup>,
+        reach: Reach,
+    ) -> Result<(), Error> {
+        self.invalidate(Invalidation::of_group(group), group, reach).await
     }
 
     /// Adds a key to the fleet's filter, in the background.
