@@ -10,12 +10,14 @@ use super::queue::Places;
 use super::shares::{self, Share};
 use crate::record::{self, Kind};
 
+const CLAIM_LEN: usize = 20;
+
 /// The places of one process.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Claim {
     pub process: u64,
     /// Changes with each renewal. A claim whose beat stands still lapses.
-    pub beat: u8,
+    pub beat: u32,
     pub all: Share,
     /// A slow cache's load needs one of these too.
     pub slow: Share,
@@ -38,12 +40,12 @@ pub(super) enum Turn {
 impl Budget {
     /// `ttl` is written too, so that a reader can tell the record's age.
     pub fn encode(&self, stamp: u64, ttl: Duration) -> Vec<u8> {
-        let mut bytes = record::begin(Kind::Budget, stamp, 20 + 17 * self.claims.len());
+        let mut bytes = record::begin(Kind::Budget, stamp, 20 + CLAIM_LEN * self.claims.len());
         bytes.put_u64_le(ttl.as_millis() as u64);
         self.breaker.encode(&mut bytes);
         for Claim { process, beat, all, slow } in &self.claims {
             bytes.put_u64_le(*process);
-            bytes.put_u8(*beat);
+            bytes.put_u32_le(*beat);
             for count in [all.held, all.wanted, slow.held, slow.wanted] {
                 bytes.put_u16_le(count.try_into().unwrap_or(u16::MAX));
             }
@@ -55,9 +57,9 @@ impl Budget {
         let (_, mut bytes) = record::open(Kind::Budget, bytes)?;
         let ttl = Duration::from_millis(bytes.try_get_u64_le().ok()?);
         let breaker = Breaker::decode(&mut bytes)?;
-        let claim = |bytes: &[u8; 17]| {
+        let claim = |bytes: &[u8; CLAIM_LEN]| {
             let mut bytes = &bytes[..];
-            let (process, beat) = (bytes.get_u64_le(), bytes.get_u8());
+            let (process, beat) = (bytes.get_u64_le(), bytes.get_u32_le());
             let mut share =
                 || Share { held: bytes.get_u16_le().into(), wanted: bytes.get_u16_le().into() };
             Claim { process, beat, all: share(), slow: share() }
@@ -153,9 +155,14 @@ impl Budget {
         }
     }
 
-    pub fn renew(&mut self, process: u64) {
+    /// `beat` must be random. If each claim counted up from zero:
+    ///
+    /// 1. Another process reads this one's claim, and both then rest.
+    /// 2. This process makes a new claim, which comes to have the old one's beat.
+    /// 3. The other takes that beat to have stood still, and gives away places that are in use.
+    pub fn renew(&mut self, process: u64, beat: u32) {
         for claim in self.claims.iter_mut().filter(|claim| claim.process == process) {
-            claim.beat = claim.beat.wrapping_add(1);
+            claim.beat = beat;
         }
     }
 }

@@ -49,7 +49,7 @@ pub(super) struct Claimant {
     budget: Budget,
     version: Option<Version>,
     /// Each other claim's beat, and since when it is known to have been that.
-    beats: HashMap<u64, (u8, Instant)>,
+    beats: HashMap<u64, (u32, Instant)>,
     renewed: Instant,
     holding_since: Option<Instant>,
     /// The recent peak of demand, and when it was.
@@ -170,7 +170,7 @@ impl Claimant {
                 && asked >= self.renewed + renew_every;
             // What is gained from a record that wasn't just read is confirmed by writing it.
             if next != self.budget || must_renew || !must_read {
-                next.renew(self.process);
+                next.renew(self.process, unique() as u32);
                 if !self.write(next).await? {
                     must_read = true;
                     sleep(

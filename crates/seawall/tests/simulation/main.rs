@@ -2,8 +2,8 @@
 //!
 //! `random` runs seeded mixes of features and faults, and checks each history against the
 //! promises. `SEAWALL_SEEDS=A..B` chooses the seeds, and a seed always replays the same.
-//! `copies`, `filter`, `following`, `invalidations`, `leases`, `outages` and `warming` hold single
-//! faults that have an exact right outcome.
+//! `copies`, `filter`, `following`, `invalidations`, `leases`, `outages`, `places` and `warming` hold
+//! single faults that have an exact right outcome.
 
 mod copies;
 mod faults;
@@ -14,6 +14,7 @@ mod leases;
 mod network;
 mod node;
 mod outages;
+mod places;
 mod random;
 mod scenario;
 mod warming;
