@@ -27,6 +27,11 @@ impl Database {
         Arc::new(Self { pool: Pool::new(driver) })
     }
 
+    /// Keeps its connections within this process's part of the fleet's places at `origin`.
+    pub fn follow_budget(&self, origin: &seawall::Origin) {
+        let _ = self.pool.budget.set(origin.clone());
+    }
+
     pub(super) fn dialect(&self) -> Dialect {
         self.pool.dialect()
     }

@@ -2,7 +2,8 @@
 //! the database has only so many, and the application needs its share.
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +18,9 @@ use crate::{Failure, connect_in_time};
 
 /// A connection that has idled this long is closed by the next sweep.
 const MAX_IDLE: Duration = Duration::from_secs(2);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// Places can move between processes about this often.
+const IN_USE_SWEEP_INTERVAL: Duration = Duration::from_millis(25);
 
 /// A connection that has idled this long must answer a ping before it is used. After a failover,
 /// one to the old server may be neither closed nor answered, and would cost a load its whole time.
@@ -103,11 +106,20 @@ pub(super) struct Pool {
     /// Each with the time of its last use, the latest last. That one is taken first, so that those
     /// which aren't needed stay idle, and close. The engine caps the statements, and so this list.
     idle: Mutex<Vec<(Connection, Instant)>>,
+    /// The statements that are running.
+    busy: AtomicUsize,
+    /// The origin whose places these connections serve.
+    pub budget: OnceLock<seawall::Origin>,
 }
 
 impl Pool {
     pub(super) fn new(driver: Driver) -> Arc<Self> {
-        let pool = Arc::new(Self { driver, idle: Mutex::default() });
+        let pool = Arc::new(Self {
+            driver,
+            idle: Mutex::default(),
+            busy: 0.into(),
+            budget: OnceLock::new(),
+        });
         tokio::spawn(close_idle(Arc::downgrade(&pool)));
         pool
     }
@@ -126,6 +138,8 @@ impl Pool {
         statement: &Statement,
         rows: &Rows,
     ) -> Result<(), Failure> {
+        self.busy.fetch_add(1, Relaxed);
+        let _ended = scopeguard::guard((), |()| _ = self.busy.fetch_sub(1, Relaxed));
         if let Some(connection) = self.take_idle().await {
             match self.run_on(connection, statement, rows).await {
                 // It died while it idled, and the others most likely did too.
@@ -185,17 +199,27 @@ impl Pool {
     fn put_back(&self, connection: Connection) {
         self.idle.lock().push((connection, Instant::now()));
     }
+
+    /// Closes the connections that have idled for long. While the fleet is short of places, it also
+    /// closes those that have no place behind them, since the place's new holder opens one of its own.
+    /// Gives the time until the next sweep.
+    fn sweep(&self) -> Duration {
+        let stats = self.budget.get().map(seawall::Origin::stats);
+        let places = stats.filter(|stats| stats.crowded).map(|stats| stats.places);
+        let (mut idle, busy) = (self.idle.lock(), self.busy.load(Relaxed));
+        let old = idle.partition_point(|(_, last_used)| last_used.elapsed() >= MAX_IDLE);
+        let excess = places.map_or(0, |places| (busy + idle.len()).saturating_sub(places));
+        let closing = old.max(excess).min(idle.len());
+        for (connection, _) in idle.drain(..closing) {
+            tokio::spawn(timeout(STOP_TIMEOUT, connection.close()));
+        }
+        if busy + idle.len() > 0 { IN_USE_SWEEP_INTERVAL } else { SWEEP_INTERVAL }
+    }
 }
 
 async fn close_idle(pool: Weak<Pool>) {
-    loop {
-        sleep(SWEEP_INTERVAL).await;
-        let Some(pool) = pool.upgrade() else { return };
-        let mut idle = pool.idle.lock();
-        for (connection, _) in idle.extract_if(.., |(_, last_used)| last_used.elapsed() >= MAX_IDLE)
-        {
-            tokio::spawn(timeout(STOP_TIMEOUT, connection.close()));
-        }
+    while let Some(pause) = pool.upgrade().map(|pool| pool.sweep()) {
+        sleep(pause).await;
     }
 }
 

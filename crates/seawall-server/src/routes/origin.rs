@@ -20,6 +20,9 @@ impl Origin {
             settings.address.as_ref().map(|address| Client::new(address, &settings.headers));
         let client = client.transpose().map_err(|problem| settings.place.error("url", problem))?;
         let guard = guard(settings).map_err(|error| settings.place.refusal(&error))?;
+        if let Some(Client::Sql(database)) = &client {
+            database.follow_budget(&guard);
+        }
         Ok(Self { settings: settings.clone(), client, guard })
     }
 

@@ -220,6 +220,11 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         self.settings.counters.snapshot(filter.and_then(|(filter, _)| filter.size(now)))
     }
 
+    /// What its origin is doing now, be that a named one or its own.
+    pub fn origin_stats(&self) -> crate::OriginStats {
+        self.settings.lane.origin_stats()
+    }
+
     #[inline]
     fn cloned_hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Option<Arc<V>>> {
         self.hit(key, IfBusy::Wait, |value, _, _| value.cloned().map(downcast))

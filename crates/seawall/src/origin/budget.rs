@@ -10,7 +10,7 @@ use super::queue::Places;
 use super::shares::{self, Share};
 use crate::record::{self, Kind};
 
-const CLAIM_LEN: usize = 20;
+const CLAIM_LEN: usize = 24;
 
 /// The places of one process.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -21,6 +21,8 @@ pub(super) struct Claim {
     pub all: Share,
     /// A slow cache's load needs one of these too.
     pub slow: Share,
+    /// The hash of the slow cache that has most of those, or 0.
+    pub slow_cache: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +30,17 @@ pub(super) struct Budget {
     /// In the order in which they get free places.
     pub claims: Vec<Claim>,
     pub breaker: Breaker,
+    /// Whether some process has several caches on this origin.
+    pub is_shared: bool,
+}
+
+/// How the places of each kind stand, apart from those that hung loads have.
+struct Sharing {
+    all: Vec<Share>,
+    slow: Vec<Share>,
+    limits: Places,
+    /// For each claim, the places that are left out.
+    hung: Vec<usize>,
 }
 
 /// Where a process is in its turn, when there are more processes than places.
@@ -40,12 +53,14 @@ pub(super) enum Turn {
 impl Budget {
     /// `ttl` is written too, so that a reader can tell the record's age.
     pub fn encode(&self, stamp: u64, ttl: Duration) -> Vec<u8> {
-        let mut bytes = record::begin(Kind::Budget, stamp, 20 + CLAIM_LEN * self.claims.len());
+        let mut bytes = record::begin(Kind::Budget, stamp, 21 + CLAIM_LEN * self.claims.len());
         bytes.put_u64_le(ttl.as_millis() as u64);
+        bytes.put_u8(self.is_shared.into());
         self.breaker.encode(&mut bytes);
-        for Claim { process, beat, all, slow } in &self.claims {
+        for Claim { process, beat, all, slow, slow_cache } in &self.claims {
             bytes.put_u64_le(*process);
             bytes.put_u32_le(*beat);
+            bytes.put_u32_le(*slow_cache);
             for count in [all.held, all.wanted, slow.held, slow.wanted] {
                 bytes.put_u16_le(count.try_into().unwrap_or(u16::MAX));
             }
@@ -56,15 +71,20 @@ impl Budget {
     pub fn decode(bytes: &[u8]) -> Option<(Self, Duration)> {
         let (_, mut bytes) = record::open(Kind::Budget, bytes)?;
         let ttl = Duration::from_millis(bytes.try_get_u64_le().ok()?);
+        let is_shared = bytes.try_get_u8().ok()? != 0;
         let breaker = Breaker::decode(&mut bytes)?;
         let claim = |bytes: &[u8; CLAIM_LEN]| {
             let mut bytes = &bytes[..];
-            let (process, beat) = (bytes.get_u64_le(), bytes.get_u32_le());
+            let (process, beat, slow_cache) =
+                (bytes.get_u64_le(), bytes.get_u32_le(), bytes.get_u32_le());
             let mut share =
                 || Share { held: bytes.get_u16_le().into(), wanted: bytes.get_u16_le().into() };
-            Claim { process, beat, all: share(), slow: share() }
+            Claim { process, beat, all: share(), slow: share(), slow_cache }
         };
-        Some((Self { claims: bytes.as_chunks().0.iter().map(claim).collect(), breaker }, ttl))
+        Some((
+            Self { claims: bytes.as_chunks().0.iter().map(claim).collect(), breaker, is_shared },
+            ttl,
+        ))
     }
 
     pub fn claim(&self, process: u64) -> Claim {
@@ -75,16 +95,48 @@ impl Budget {
         self.claims.iter().map(|claim| claim.all.held).sum()
     }
 
-    fn shares(&self) -> [Vec<Share>; 2] {
-        [
-            self.claims.iter().map(|it| it.all).collect(),
-            self.claims.iter().map(|it| it.slow).collect(),
-        ]
+    fn is_overrun(&self, limits: Places) -> bool {
+        self.claims.iter().map(|claim| claim.slow.held).sum::<usize>() > limits.slow
+    }
+
+    /// While slow caches are over their limit, those caches. A process that has had no place for
+    /// one can't tell that it is slow, and would spend the last places on it.
+    pub fn hung_caches(&self, limits: Places) -> Vec<u32> {
+        let named = self.claims.iter().map(|claim| claim.slow_cache).filter(|&cache| cache != 0);
+        if self.is_overrun(limits) { named.collect() } else { Vec::new() }
+    }
+
+    pub fn name_slow_cache(&mut self, process: u64, cache: u32) {
+        for claim in self.claims.iter_mut().filter(|claim| claim.process == process) {
+            claim.slow_cache = cache;
+        }
+    }
+
+    /// Slow caches have a limit of their own, but it can come too late:
+    ///
+    /// 1. A table is locked, and its cache's loads take every place before any is known to be slow.
+    /// 2. The other caches get none until those loads time out.
+    ///
+    /// So a sixteenth of the places is held back, until slow caches are over their limit. Their loads
+    /// can't be asked to give way, so only the other places are then shared out.
+    fn sharing(&self, mut limits: Places) -> Sharing {
+        let slow = Vec::from_iter(self.claims.iter().map(|it| it.slow));
+        let is_overrun = self.is_overrun(limits);
+        let hung = |claim: &Claim| if is_overrun { claim.slow.held.min(claim.all.held) } else { 0 };
+        let all = self.claims.iter().map(|claim| Share {
+            held: claim.all.held - hung(claim),
+            wanted: claim.all.wanted.saturating_sub(hung(claim)),
+        });
+        let (all, hung) = (all.collect(), Vec::from_iter(self.claims.iter().map(hung)));
+        let held_back = if self.is_shared && !is_overrun { limits.all / 16 } else { 0 };
+        limits.all = limits.all.saturating_sub(held_back + hung.iter().sum::<usize>());
+        Sharing { all, slow, limits, hung }
     }
 
     /// What each process can expect while all want what they do now.
-    pub fn fair_share(&self, places: usize) -> usize {
-        shares::fair_share(&self.shares()[0], places).max(1)
+    pub fn fair_share(&self, limits: Places) -> usize {
+        let Sharing { all, limits, .. } = self.sharing(limits);
+        shares::fair_share(&all, limits.all).max(1)
     }
 
     /// How many processes that hold nothing are ahead of `process`.
@@ -97,8 +149,8 @@ impl Budget {
     }
 
     pub fn is_another_short(&self, process: u64, limits: Places) -> bool {
-        let ([all, slow], me) =
-            (self.shares(), self.claims.iter().position(|it| it.process == process));
+        let Sharing { all, slow, limits, .. } = self.sharing(limits);
+        let me = self.claims.iter().position(|it| it.process == process);
         let me = me.unwrap_or(usize::MAX);
         shares::is_another_short(&all, me, limits.all)
             || shares::is_another_short(&slow, me, limits.slow)
@@ -119,13 +171,15 @@ impl Budget {
         });
         let mine = &mut self.claims[me];
         (mine.all.wanted, mine.slow.wanted) = (wanted.all, wanted.slow);
-        let ([all, slow], in_turn) = (self.shares(), usize::from(turn == Turn::Running));
+        let (sharing, in_turn) = (self.sharing(limits), usize::from(turn == Turn::Running));
+        let unhung = shares::kept(&sharing.all, me, sharing.limits.all, in_turn);
         let kept = Places {
-            all: shares::kept(&all, me, limits.all, in_turn),
-            slow: shares::kept(&slow, me, limits.slow, in_turn),
+            all: unhung + sharing.hung[me].min(wanted.all),
+            slow: shares::kept(&sharing.slow, me, limits.slow, in_turn),
         };
         let mine = &mut self.claims[me];
-        let gives_way = mine.all.held > 0 && kept.all == 0 || mine.slow.held > 0 && kept.slow == 0;
+        let gives_way = sharing.all[me].held > 0 && unhung == 0
+            || sharing.hung[me] == 0 && mine.slow.held > 0 && kept.slow == 0;
         (mine.all.held, mine.slow.held) = (kept.all.max(in_use.all), kept.slow.max(in_use.slow));
         let before = *mine;
         if gives_way {
@@ -133,14 +187,15 @@ impl Budget {
             me = self.claims.len() - 1;
         }
 
-        let [mut all, mut slow] = self.shares();
+        let Sharing { mut all, mut slow, limits, hung } = self.sharing(limits);
         shares::give_out(&mut all, limits.all);
         shares::give_out(&mut slow, limits.slow);
-        for (claim, shares) in self.claims.iter_mut().zip(all.into_iter().zip(slow)) {
+        for (index, claim) in self.claims.iter_mut().enumerate() {
+            let held = all[index].held + hung[index];
             // One that was only waiting has been renewing less often, and needs time to notice.
-            let is_first_place = claim.all.held == 0 && shares.0.held > 0;
+            let is_first_place = claim.all.held == 0 && held > 0;
             claim.beat = claim.beat.wrapping_add(is_first_place.into());
-            (claim.all, claim.slow) = shares;
+            (claim.all.held, claim.slow) = (held, slow[index]);
         }
         let after = self.claims[me];
         if after.all == Share::default() && after.slow == Share::default() {
@@ -178,13 +233,13 @@ mod tests {
 
         #[test]
         fn processes_that_keep_to_what_they_are_allowed_never_pass_the_limit(
-            steps in prop::collection::vec((0..6usize, 0..9usize, 0..9usize, any::<bool>()), 0..200),
+            steps in prop::collection::vec((0..6usize, 0..9usize, 0..9usize, any::<bool>(), 0..9usize), 0..200),
         ) {
             let (mut budget, mut running, limits) = (Budget::default(), [0; 6], Places::of(4));
-            for (process, wanted, ending, is_over) in steps {
+            for (process, wanted, ending, is_over, slow) in steps {
                 running[process] -= ending.min(running[process]);
-                let in_use = Places { all: running[process], slow: 0 };
-                let wanted = Places { all: wanted.max(in_use.all), slow: 0 };
+                let in_use = Places { all: running[process], slow: slow.min(running[process]) };
+                let wanted = Places { all: wanted.max(in_use.all), slow: in_use.slow };
                 let turn = if is_over { Turn::Over } else { Turn::Running };
                 let allowed = budget.settle(process as u64, [in_use, wanted], limits, turn);
                 running[process] = running[process].max(allowed.all);

@@ -250,8 +250,10 @@ impl Claimant {
         } else {
             Turn::Running
         };
+        next.is_shared |= state.queue.is_shared;
         let use_and_want = [state.queue.in_use(now), self.wanted(state, now)];
         let allowed = next.settle(self.process, use_and_want, self.limits, turn);
+        next.name_slow_cache(self.process, state.queue.slowest_cache(now).unwrap_or(0));
         // Less takes effect before the others are told, and more only afterwards.
         let was = state.queue.allowed;
         state.queue.allowed =
@@ -266,11 +268,13 @@ impl Claimant {
         self.is_offline = false;
         self.holding_since = (claim.all.held > 0).then(|| self.holding_since.unwrap_or(now));
         let mut state = gate.state.lock();
+        state.is_crowded = self.is_crowded();
         let State { queue, health, is_contended, .. } = &mut *state;
         queue.allowed = Places { slow: allowed.slow.min(Places::of(queue.cap).slow), ..allowed };
+        queue.note_hung(&self.budget.hung_caches(self.limits));
         // If this process is paused, the others take its places by then.
         queue.allowed_until = Some(self.renewed + LEASE);
-        queue.expected = self.budget.fair_share(self.limits.all).max(allowed.all).min(queue.cap);
+        queue.expected = self.budget.fair_share(self.limits).max(allowed.all).min(queue.cap);
         *is_contended = self.is_another_short();
         health.hear_from_fleet(self.budget.breaker.clone(), told, probe, now);
         if let Some(event) = gate.breaker_event(health) {
@@ -304,6 +308,7 @@ impl Claimant {
         // An idle process has none, so that its next load tries the store again.
         queue.allowed = if is_busy { Places::of(share) } else { Places::default() };
         (queue.allowed_until, queue.expected, *is_contended) = (None, share, false);
+        queue.note_hung(&[]);
         health.lose_fleet();
         if let Some(event) = gate.breaker_event(health) {
             self.fleet.alerts.raise(event);

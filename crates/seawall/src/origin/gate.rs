@@ -9,6 +9,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use super::OriginStats;
 use super::health::{Admission, Health, Verdict};
 use super::queue::{Priority, Queue};
 use crate::Error;
@@ -39,11 +40,19 @@ pub(super) struct State {
     pub peak: usize,
     /// Other processes are waiting, so the budget wants to hear of a place that falls idle.
     pub is_contended: bool,
+    /// Most of the fleet's places were held, when the budget last looked.
+    pub is_crowded: bool,
 }
 
 impl Gate {
     pub fn new(name: Arc<str>, cap: usize, health: Health) -> Self {
-        let state = State { queue: Queue::new(cap), health, peak: 0, is_contended: false };
+        let state = State {
+            queue: Queue::new(cap),
+            health,
+            peak: 0,
+            is_contended: false,
+            is_crowded: false,
+        };
         let (changed, claimant) = Default::default();
         Self { name, state: Mutex::new(state), changed, claimant, scans: Semaphore::new(1) }
     }
@@ -86,6 +95,18 @@ impl Gate {
         // A place that nobody takes is dropped, and that needs the lock.
         drop(state);
         replies.into_iter().for_each(|(sender, reply)| drop(sender.send(reply)));
+    }
+
+    pub fn stats(&self) -> OriginStats {
+        let State { queue, health, is_crowded, .. } = &*self.state.lock();
+        let (running, queued, places) = (queue.running, queue.queued, queue.allowed.all);
+        OriginStats {
+            running,
+            queued,
+            places,
+            crowded: *is_crowded,
+            breaker_open: health.is_open(),
+        }
     }
 
     /// An event, if the breaker has opened or closed.
@@ -141,6 +162,10 @@ impl Lane {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.gate.state.lock()
+    }
+
+    pub fn origin_stats(&self) -> OriginStats {
+        self.0.gate.stats()
     }
 
     pub fn max_concurrency(&self) -> usize {

@@ -74,6 +74,9 @@ pub struct OriginStats {
     pub queued: usize,
     /// The most calls that this process may make now: its part of the fleet's places.
     pub places: usize,
+    /// Whether most of the fleet's places were held, when this process last wanted one. A pool of
+    /// connections should then keep no more than `places`.
+    pub crowded: bool,
     /// Whether calls are refused until a probe succeeds.
     pub breaker_open: bool,
 }
@@ -151,9 +154,7 @@ impl Origin {
 
     /// What the origin is doing now.
     pub fn stats(&self) -> OriginStats {
-        let gate::State { queue, health, .. } = &*self.gate.state.lock();
-        let (running, queued, places) = (queue.running, queue.queued, queue.allowed.all);
-        OriginStats { running, queued, places, breaker_open: health.is_open() }
+        self.gate.stats()
     }
 
     pub(crate) fn name(&self) -> &str {

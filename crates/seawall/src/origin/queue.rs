@@ -15,6 +15,8 @@ const LONGEST_QUEUE: usize = 20_000;
 const SLOW: Duration = Duration::from_millis(500);
 /// A cache that has loaded within this long may well want a place again at any moment.
 const ACTIVE: Duration = Duration::from_secs(10);
+/// With fewer places than this, one is kept free only for a cache that is active.
+const ENOUGH_TO_SPARE: usize = 8;
 
 /// Earlier goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +54,8 @@ pub(super) struct Queue<W> {
     pub running: usize,
     pub queued: usize,
     lanes: Vec<Option<LaneState<W>>>,
-    open_lanes: usize,
+    /// Whether the lanes are of more than one cache. With one, there is nobody to leave places to.
+    pub is_shared: bool,
     arrivals: u64,
     /// The two lanes that asked for a place last, and when.
     latest: [Option<(usize, Instant)>; 2],
@@ -66,6 +69,8 @@ struct LaneState<W> {
     latency: Duration,
     /// When a load last ended, or began with none running.
     progressed: Instant,
+    /// Whether the fleet says that its cache's loads hang.
+    is_hung: bool,
 }
 
 struct Queued<W> {
@@ -84,13 +89,17 @@ impl<W> LaneState<W> {
     }
 
     fn is_slow(&self, now: Instant) -> bool {
+        self.is_hung || self.is_slow_here(now)
+    }
+
+    fn is_slow_here(&self, now: Instant) -> bool {
         self.latency >= SLOW || self.running > 0 && now - self.progressed >= SLOW
     }
 }
 
 impl<W> Queue<W> {
     pub fn new(cap: usize) -> Self {
-        let (allowed_until, running, queued, lanes, open_lanes, arrivals, latest) =
+        let (allowed_until, running, queued, lanes, is_shared, arrivals, latest) =
             Default::default();
         let (allowed, expected) = (Places::of(cap), cap);
         Self {
@@ -101,7 +110,7 @@ impl<W> Queue<W> {
             running,
             queued,
             lanes,
-            open_lanes,
+            is_shared,
             arrivals,
             latest,
         }
@@ -109,18 +118,24 @@ impl<W> Queue<W> {
 
     pub fn open_lane(&mut self, cache: u32, now: Instant) -> usize {
         let (running, queues, latency) = Default::default();
-        let lane = Some(LaneState { cache, running, queues, latency, progressed: now });
-        self.open_lanes += 1;
+        let lane =
+            Some(LaneState { cache, running, queues, latency, progressed: now, is_hung: false });
         let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
         self.lanes.resize_with(self.lanes.len().max(index + 1), || None);
         self.lanes[index] = lane;
+        self.note_caches();
         index
     }
 
     pub fn close_lane(&mut self, lane: usize) {
         self.queued -= self.lane(lane).queued();
-        self.open_lanes -= 1;
         self.lanes[lane] = None;
+        self.note_caches();
+    }
+
+    fn note_caches(&mut self) {
+        let mut caches = self.lanes.iter().flatten().map(|lane| lane.cache);
+        self.is_shared = caches.next().is_some_and(|first| caches.any(|other| other != first));
     }
 
     fn lane(&self, lane: usize) -> &LaneState<W> {
@@ -132,8 +147,19 @@ impl<W> Queue<W> {
     }
 
     fn slow_lanes(&self, now: Instant) -> impl Iterator<Item = &LaneState<W>> {
-        // With one cache, there is nobody to leave places to.
-        self.lanes.iter().flatten().filter(move |lane| self.open_lanes > 1 && lane.is_slow(now))
+        self.lanes.iter().flatten().filter(move |lane| self.is_shared && lane.is_slow(now))
+    }
+
+    /// Of the caches that this process has found slow, the one with the most places.
+    pub fn slowest_cache(&self, now: Instant) -> Option<u32> {
+        let slow = self.slow_lanes(now).filter(|lane| lane.running > 0 && lane.is_slow_here(now));
+        slow.max_by_key(|lane| lane.running).map(|lane| lane.cache)
+    }
+
+    pub fn note_hung(&mut self, caches: &[u32]) {
+        for lane in self.lanes.iter_mut().flatten() {
+            lane.is_hung = caches.contains(&lane.cache);
+        }
     }
 
     pub fn in_use(&self, now: Instant) -> Places {
@@ -146,7 +172,9 @@ impl<W> Queue<W> {
             .slow_lanes(now)
             .fold((0, 0), |sum, lane| (sum.0 + lane.running, sum.1 + lane.queued()));
         let slow = (slow_running + slow_queued).min(Places::of(self.cap).slow);
-        let could_start = slow.min(self.allowed.slow + 1).saturating_sub(slow_running);
+        // While a cache hangs, no slow load will be let in, so a place would be held in vain.
+        let next = usize::from(!self.lanes.iter().flatten().any(|lane| lane.is_hung));
+        let could_start = slow.min(self.allowed.slow + next).saturating_sub(slow_running);
         Places { all: (self.running + self.queued - slow_queued + could_start).min(self.cap), slow }
     }
 
@@ -166,13 +194,14 @@ impl<W> Queue<W> {
             return false;
         }
         let lane = self.lane(index);
-        if self.open_lanes == 1 {
+        if !self.is_shared {
             return true;
         }
         // A cache isn't known to be slow at first, so it never takes the very last places.
         let is_other_active =
             self.latest.iter().flatten().any(|&(it, at)| it != index && now - at < ACTIVE);
-        let spare = (self.cap / 16).max(usize::from(is_other_active)).min(self.cap - 1);
+        let can_spare_one = is_other_active || self.cap >= ENOUGH_TO_SPARE;
+        let spare = (self.cap / 16).max(can_spare_one.into()).min(self.cap - 1);
         lane.running < self.cap - spare
             && (!lane.is_slow(now) || self.in_use(now).slow < self.allowed.slow)
     }
