@@ -66,6 +66,9 @@ enum Command {
         /// All, by default
         #[arg(long, value_delimiter = ',')]
         only: Vec<drill::Guard>,
+        /// An earlier release's `seawall`, for mixed-fleet
+        #[arg(long, value_name = "PROGRAM")]
+        old: Option<PathBuf>,
     },
     /// How well hot keys are found in the traces
     HotKeys,
@@ -97,8 +100,8 @@ async fn main() -> anyhow::Result<()> {
         Command::Sizes { sweeps, through, most_keys } => {
             sizes::run(&or_all(sweeps), &or_all(through), most_keys).await
         }
-        Command::Drill { drills, store, only } => {
-            drill::run(&or_all(drills), store, &or_all(only)).await
+        Command::Drill { drills, store, only, old } => {
+            drill::run(&or_all(drills), store, &or_all(only), old.as_deref()).await
         }
         Command::HotKeys => hot_keys::run(Trace::all_in(traces)?).await,
         Command::Filter => filter::run(rounds).await,

@@ -10,6 +10,7 @@ use seawall_testkit::{HttpOrigin, Process, Server, free_port};
 use tokio::time::{sleep, timeout};
 
 use super::Guard;
+use super::application::Application;
 use super::peer::Order;
 use crate::caches::TTL;
 use crate::rig::client::connect;
@@ -39,20 +40,43 @@ impl Stage {
 
     /// A process for each URL in `stores`. `rest` is Seawall's config after its origin's `url`.
     pub async fn fleet(self, stores: &[String], origin: &str, rest: &str) -> Fleet {
+        let callers = vec![PROCESSES * CALLERS / stores.len(); stores.len()];
+        self.fleet_with(&callers, stores, origin, rest).await
+    }
+
+    /// [`fleet`](Self::fleet), with this many callers for each process.
+    pub async fn fleet_with(
+        self,
+        counts: &[usize],
+        stores: &[String],
+        origin: &str,
+        rest: &str,
+    ) -> Fleet {
         let mut members = Vec::new();
         for store in stores {
             members.push(self.member(store, origin, rest).await);
         }
         let mut callers = Vec::new();
-        for member in &members {
-            let each = PROCESSES * CALLERS / stores.len();
-            callers.push(join_all((0..each).map(|_| Caller::connect(member.url()))).await);
+        let application = self.application(origin);
+        for (member, &count) in members.iter().zip(counts) {
+            let connect = async |_| Caller::connect(member.url()).await.with(application.clone());
+            callers.push(join_all((0..count).map(connect)).await);
         }
         Fleet { members, callers }
     }
 
+    /// The callers' own way to the origin, if they are the ones who load.
+    pub fn application(self, origin: &str) -> Option<Application> {
+        (self.guard == Guard::Leases).then(|| Application::at(origin))
+    }
+
+    /// A route whose values come as `lookup` says, unless the callers load them.
+    pub fn route(self, name: &str, lookup: &str) -> String {
+        server::route(name, TTL, if self.guard == Guard::Leases { "" } else { lookup })
+    }
+
     async fn member(self, store: &str, origin: &str, rest: &str) -> Member {
-        if self.guard == Guard::Seawall {
+        if self.guard.is_seawall() {
             let config = server::head(Some(store), "", origin) + rest;
             return Member::Seawall(server::start(&config).await.into());
         }
@@ -152,16 +176,32 @@ impl Fleet {
 pub struct Caller {
     connection: MultiplexedConnection,
     patience: Duration,
+    /// With this, it reads through `SW.LEASE`.
+    application: Option<Application>,
 }
 
 impl Caller {
     pub async fn connect(url: String) -> Self {
-        Self { connection: connect(&url).await, patience: PATIENCE }
+        Self { connection: connect(&url).await, patience: PATIENCE, application: None }
+    }
+
+    pub fn with(self, application: Option<Application>) -> Self {
+        Self { application, ..self }
     }
 
     pub async fn read(&self, id: u64) -> Read {
-        let began = Instant::now();
-        let reply = timeout(self.patience, self.connection.clone().get(format!("item:{id}"))).await;
+        self.read_from("item", id).await
+    }
+
+    pub async fn read_from(&self, route: &str, id: u64) -> Read {
+        let (began, mut connection) = (Instant::now(), self.connection.clone());
+        let read = async {
+            match &self.application {
+                Some(application) => application.remember(&mut connection, route, id).await,
+                None => connection.get(format!("{route}:{id}")).await,
+            }
+        };
+        let reply = timeout(self.patience, read).await;
         Read { began, ended: Instant::now(), reply: reply.ok().and_then(Result::ok) }
     }
 
@@ -173,6 +213,10 @@ impl Caller {
             .await
             .ok()
             .map(|()| Instant::now())
+    }
+
+    pub async fn send(&self, name: &str, argument: &str) {
+        redis::cmd(name).arg(argument).exec_async(&mut self.connection.clone()).await.unwrap();
     }
 
     /// Milliseconds from `since` to the start of the first read that gives `new`.

@@ -55,7 +55,7 @@ pub async fn serve(Order { guard, port, store, origin }: Order) -> Result<()> {
         Guard::CacheAside => Cache::Aside(ByHand::connect(&store).await),
         Guard::Recipe => Cache::Recipe(ByHand::connect(&store).await),
         Guard::Amalgam => Cache::Amalgam(amalgam(&store, EntryOptions::default()).await),
-        Guard::Seawall => unreachable!("Seawall has a server of its own"),
+        Guard::Seawall | Guard::Leases => unreachable!("Seawall has a server of its own"),
     };
     let origin = match origin.starts_with("http") {
         true => Origin::Http(reqwest::Client::builder().no_proxy().build()?, origin),
