@@ -216,7 +216,7 @@ fn refuse_misplaced(
         (&lookups, lookup_count < 2, "a route has only one of `table`, `query` and `path`; remove the others"),
         (&lookups, origin.is_some(), "it needs an origin; add `origin = \"NAME\"`, naming an [origin.NAME]"),
         (&lookups, has_url, "its origin has no `url` to load from; add one there, or remove this"),
-        (&["keep_warm", "warm_query", "default", "many"], lookup_count > 0,
+        (&["keep_warm", "warm_query", "many"], lookup_count > 0,
             "it needs Seawall to load, and here the application loads; \
              remove it, or add `origin` with `table`, `query` or `path`"),
         (&["path"], !is_database, "it is for an HTTP origin, and this one is a database; use `table` or `query`"),

@@ -1,14 +1,17 @@
 //! Checks a request's arguments, and names what it asks for.
 
-use std::time::Duration;
-
 use arrayvec::ArrayVec;
 use seawall::MAX_KEY_LEN;
 
 use super::errors::{coded, invalid, quoted, usage};
+use super::invalidations::Remove;
+use super::leases::{Finish, Terms};
 use super::parser::Arguments;
 use super::reply::{Protocol, Reply};
+use super::set_values::{Unit, Write};
+use super::specs::Spec;
 use super::unsupported;
+use super::words::{is, number};
 
 const MAX_KEYS: usize = 10_000;
 const DEFAULT_HOT_KEYS: usize = 10;
@@ -17,18 +20,16 @@ pub(super) enum Command<'a> {
     Get(&'a [u8]),
     Mget(Arguments<'a>),
     Exists(Arguments<'a>),
-    Del(Arguments<'a>),
+    Del(Arguments<'a>, Remove),
     DelTag(Arguments<'a>),
     Clear(&'a [u8]),
-    Lease {
-        key: &'a [u8],
-        wait: Option<Duration>,
-    },
-    Finish {
-        key: &'a [u8],
-        token: &'a [u8],
-        outcome: Outcome<&'a [u8]>,
-    },
+    Lease(&'a [u8], Terms),
+    Mlease(Vec<&'a [u8]>, Terms),
+    NestedGet(&'a [u8], Terms),
+    Finish(Finish<'a>),
+    Write(&'a [u8], Write),
+    Mset(Arguments<'a>),
+    Ttl(&'a [u8], Unit),
     HotKeys(usize),
     Explain(&'a [u8]),
     Hello {
@@ -52,13 +53,6 @@ pub(super) enum Command<'a> {
     Quit,
 }
 
-/// How a client's own load ended.
-pub(super) enum Outcome<V> {
-    Found { value: V, ttl: Option<Duration> },
-    Absent,
-    Failed,
-}
-
 pub(super) struct Credentials<'a> {
     pub user: Option<&'a [u8]>,
     pub password: &'a [u8],
@@ -80,97 +74,6 @@ pub(super) enum Describe<'a> {
     List,
     Info(Arguments<'a>),
     Docs(Arguments<'a>),
-}
-
-/// What `COMMAND` and usage errors say of a command.
-pub(super) struct Spec {
-    pub name: &'static str,
-    pub syntax: &'static str,
-    /// As in Redis: the number of words, with the name; negative for "at least".
-    pub arity: i64,
-    /// The position of the last key: 0 for none, and -1 for the last argument.
-    pub last_key: i64,
-    pub summary: &'static str,
-}
-
-const fn spec(
-    name: &'static str,
-    syntax: &'static str,
-    arity: i64,
-    last_key: i64,
-    summary: &'static str,
-) -> Spec {
-    Spec { name, syntax, arity, last_key, summary }
-}
-
-/// The busiest come first, since a name is looked up from the top.
-pub(super) const COMMANDS: &[Spec] = &[
-    spec("GET", "key", 2, 1, "Reads a key, and loads it on a miss"),
-    spec("MGET", "key [key ...]", -2, -1, "Reads many keys"),
-    spec("DEL", "key [key ...]", -2, -1, "Invalidates keys"),
-    spec("SW.LEASE", "key [WAIT ms]", -2, 1, "Gives a key's value, or the right to load it"),
-    spec("SW.FILL", "key token value [PX ms]", -4, 1, "Ends a lease with a value"),
-    spec("SW.ABSENT", "key token", 3, 1, "Ends a lease: the key doesn't exist"),
-    spec("SW.FAIL", "key token", 3, 1, "Ends a lease: the load failed"),
-    spec("EXISTS", "key [key ...]", -2, -1, "Counts the keys that have a value"),
-    spec("UNLINK", "key [key ...]", -2, -1, "Invalidates keys"),
-    spec("SW.DELTAG", "tag [tag ...]", -2, 0, "Invalidates every key that has one of the tags"),
-    spec("SW.CLEAR", "route", 2, 0, "Invalidates every key of a route"),
-    spec("SW.HOTKEYS", "[count]", -1, 0, "Lists the hottest keys with their reads a second"),
-    spec("SW.EXPLAIN", "key", 2, 1, "Gives a key's route, state and remaining life"),
-    spec("MULTI", "", 1, 0, "Starts a transaction"),
-    spec("EXEC", "", 1, 0, "Runs the transaction, without isolation"),
-    spec("DISCARD", "", 1, 0, "Drops the transaction"),
-    spec("UNWATCH", "", 1, 0, "Answers OK, as no key is ever watched"),
-    spec("PING", "[message]", -1, 0, "Answers PONG, or the message"),
-    spec("ECHO", "message", 2, 0, "Answers the message"),
-    spec("HELLO", "[2|3 [AUTH user password] [SETNAME name]]", -1, 0, "Chooses the protocol"),
-    spec("AUTH", "[user] password", -2, 0, "Authenticates the connection"),
-    spec(
-        "CLIENT",
-        "ID | INFO | GETNAME | SETNAME name | SETINFO attribute value",
-        -2,
-        0,
-        "Names the connection",
-    ),
-    spec("SELECT", "0", 2, 0, "Selects the only database"),
-    spec("INFO", "[section ...]", -1, 0, "Describes the server"),
-    spec(
-        "COMMAND",
-        "[COUNT | LIST | INFO [name ...] | DOCS [name ...]]",
-        -1,
-        0,
-        "Describes the commands",
-    ),
-    spec(
-        "CONFIG",
-        "GET parameter [parameter ...]",
-        -3,
-        0,
-        "Gives the settings that Redis tools ask for",
-    ),
-    spec("RESET", "", 1, 0, "Drops the transaction, the name, the protocol and the login"),
-    spec("QUIT", "", 1, 0, "Closes the connection"),
-];
-
-impl Spec {
-    pub fn named(name: &[u8]) -> Option<&'static Self> {
-        COMMANDS.iter().find(|spec| is(name, spec.name))
-    }
-
-    fn takes(&self, arguments: usize) -> bool {
-        let words = arguments as i64 + 1;
-        if self.arity < 0 { words >= -self.arity } else { words == self.arity }
-    }
-
-    fn usage_error(&self, problem: &str) -> Reply {
-        let form = format!("{} {}", self.name, self.syntax);
-        usage(format_args!(
-            "{problem} for '{}' command; use {}",
-            self.name.to_lowercase(),
-            form.trim_end()
-        ))
-    }
 }
 
 impl<'a> Command<'a> {
@@ -200,23 +103,25 @@ impl<'a> Command<'a> {
         Ok(Some(match (name, first.as_slice()) {
             ("MGET", _) => Self::Mget(all),
             ("EXISTS", _) => Self::Exists(all),
-            ("DEL" | "UNLINK", _) => Self::Del(all),
+            ("DEL" | "UNLINK", _) => Self::Del(all, Remove::Any),
+            ("SW.DELLOADED", _) => Self::Del(all, Remove::Loaded),
             ("SW.DELTAG", _) => Self::DelTag(all),
             ("SW.CLEAR", &[route]) => Self::Clear(route),
-            ("SW.LEASE", &[key]) => Self::Lease { key, wait: None },
-            ("SW.LEASE", &[key, option, ms]) if is(option, "WAIT") => {
-                Self::Lease { key, wait: Some(millis(ms, 0)?) }
+            ("SW.LEASE", &[key, ..]) => {
+                return Ok(Terms::parse(rest)?.map(|it| Self::Lease(key, it)));
             }
-            ("SW.FILL", &[key, token, value]) => {
-                Self::Finish { key, token, outcome: Outcome::Found { value, ttl: None } }
+            ("SW.GET", &[key, option, ..]) if is(option, "WITHIN") => {
+                return Ok(Terms::parse(rest)?.map(|it| Self::NestedGet(key, it)));
             }
-            ("SW.FILL", &[key, token, value, option, ms]) if is(option, "PX") => Self::Finish {
-                key,
-                token,
-                outcome: Outcome::Found { value, ttl: Some(millis(ms, 1)?) },
-            },
-            ("SW.ABSENT", &[key, token]) => Self::Finish { key, token, outcome: Outcome::Absent },
-            ("SW.FAIL", &[key, token]) => Self::Finish { key, token, outcome: Outcome::Failed },
+            ("SW.MLEASE", _) => {
+                return Ok(Terms::parse_after_keys(all)?.map(|(keys, it)| Self::Mlease(keys, it)));
+            }
+            ("SW.FILL" | "SW.ABSENT" | "SW.FAIL" | "SW.RELEASE", _) => {
+                return Ok(Finish::parse(name, all)?.map(Self::Finish));
+            }
+            ("MSET", _) if all.len().is_multiple_of(2) => Self::Mset(all),
+            ("TTL", &[key]) => Self::Ttl(key, Unit::Seconds),
+            ("PTTL", &[key]) => Self::Ttl(key, Unit::Millis),
             ("SW.HOTKEYS", []) => Self::HotKeys(DEFAULT_HOT_KEYS),
             ("SW.HOTKEYS", &[count]) => {
                 Self::HotKeys(number(count, 0)?.try_into().unwrap_or(usize::MAX))
@@ -248,6 +153,7 @@ impl<'a> Command<'a> {
             ("UNWATCH", _) => Self::Unwatch,
             ("RESET", _) => Self::Reset,
             ("QUIT", _) => Self::Quit,
+            (_, &[key, ..]) => return Ok(Write::parse(name, rest)?.map(|it| Self::Write(key, it))),
             _ => return Ok(None),
         }))
     }
@@ -308,20 +214,4 @@ fn unknown(name: &[u8]) -> Reply {
     unsupported::refusal(name).unwrap_or_else(|| {
         usage(format_args!("unknown command {}; COMMAND LIST names those that exist", quoted(name)))
     })
-}
-
-fn millis(text: &[u8], least: u64) -> Result<Duration, Reply> {
-    number(text, least).map(Duration::from_millis)
-}
-
-fn number(text: &[u8], least: u64) -> Result<u64, Reply> {
-    let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-    number.filter(|&number| number >= least).ok_or_else(|| {
-        usage(format_args!("{} is not a whole number of {least} or more", quoted(text)))
-    })
-}
-
-#[inline]
-fn is(word: &[u8], keyword: &str) -> bool {
-    word.eq_ignore_ascii_case(keyword.as_bytes())
 }

@@ -149,6 +149,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             Poll::Ready(Ok(1..)) => {
                 self.needs_input = false;
                 self.stall.reset();
+                self.session.leases.note_input();
             }
             // Even after a reset, the requests that the client did send are run.
             Poll::Ready(Ok(0) | Err(_)) => self.stop_reading(),

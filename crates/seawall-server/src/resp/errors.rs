@@ -26,10 +26,16 @@ pub(super) fn invalid(message: impl Display) -> Reply {
     coded("INVALID", message)
 }
 
+/// In Redis's own words, which some clients look for.
+pub(super) fn not_an_integer() -> Reply {
+    usage("value is not an integer or out of range")
+}
+
 /// Why the library couldn't answer. A cause can hold an address or SQL, so it stays in the log.
 pub(super) fn failure(error: Error) -> Reply {
     let message: &dyn Display = match error {
-        Error::InvalidKey(_) => return invalid(error),
+        Error::InvalidKey(_) | Error::ValueTooLarge(_) => return invalid(error),
+        Error::NotAnInteger => return not_an_integer(),
         Error::Load(_) => &"the origin failed; the server's log has the cause",
         Error::Store(_) => &"the store can't be reached; the server's log has the cause",
         _ => &error,

@@ -1,8 +1,9 @@
 //! What stock clients and tools ask of a Redis server before they use it.
 
-use super::command::{COMMANDS, Describe, Spec};
+use super::command::Describe;
 use super::parser::Arguments;
 use super::reply::{Protocol, Reply};
+use super::specs::{COMMANDS, Spec};
 use crate::VERSION;
 use crate::routes::Routes;
 use crate::service::Service;
@@ -90,7 +91,8 @@ fn command_info(spec: &Spec) -> Reply {
     let has_keys = spec.last_key != 0;
     let mut fields =
         vec![Reply::Text(spec.name.to_lowercase()), Reply::Integer(spec.arity), none()];
-    fields.extend([Reply::count(has_keys), Reply::Integer(spec.last_key), Reply::count(has_keys)]);
+    let step = if spec.name == "MSET" { 2 } else { has_keys.into() };
+    fields.extend([Reply::count(has_keys), Reply::Integer(spec.last_key), Reply::Integer(step)]);
     fields.extend([none(), none(), none(), none()]);
     Reply::Array(fields)
 }

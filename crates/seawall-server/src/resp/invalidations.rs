@@ -1,4 +1,4 @@
-//! `DEL`, `SW.DELTAG` and `SW.CLEAR`.
+//! `DEL`, `SW.DELLOADED`, `SW.DELTAG` and `SW.CLEAR`.
 //!
 //! Each part of a command runs to its end even when another fails, since the library retries only the
 //! invalidations that it was given.
@@ -6,18 +6,28 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use seawall::{MAX_KEY_LEN, Seawall};
 
-use super::errors::{coded, failure, invalid, quoted};
+use super::errors::{coded, failure, quoted};
 use super::job::{Answer, Job};
 use super::order::{Access, Footprint};
 use super::parser::Arguments;
 use super::reply::Reply;
 use super::target::{Target, by_route};
+use super::words::tag;
 use crate::routes::Routes;
 
-pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply> {
+/// Which of a key's values an invalidation removes.
+#[derive(Clone, Copy)]
+pub(super) enum Remove {
+    Any,
+    /// A value that the application has set stays.
+    Loaded,
+}
+
+pub(super) fn del(routes: &Routes, keys: Arguments<'_>, remove: Remove) -> Result<Answer, Reply> {
     let count = keys.len();
     let mut targets = Vec::with_capacity(count);
     for key in keys {
@@ -28,7 +38,10 @@ pub(super) fn del(routes: &Routes, keys: Arguments<'_>) -> Result<Answer, Reply>
     let job = Job::new(footprint, async move {
         let mut invalidations = Vec::new();
         for (route, keys) in by_route(&targets) {
-            invalidations.push(route.cache.invalidate_many(keys));
+            invalidations.push(match remove {
+                Remove::Any => route.cache.invalidate_many(keys).left_future(),
+                Remove::Loaded => route.cache.invalidate_loaded(keys).right_future(),
+            });
         }
         first_error_or(join_all(invalidations).await, Reply::count(count))
     });
@@ -50,8 +63,7 @@ pub(super) fn del_tag(
         tags.insert(tag);
     }
     let job = Job::new(Footprint::new(Access::InvalidateAny, []), async move {
-        let results = join_all(tags.iter().map(|tag| wall.invalidate_tag(tag))).await;
-        first_error_or(results, Reply::count(count))
+        first_error_or([wall.invalidate_tags(&tags).await], Reply::count(count))
     });
     Ok(Answer::Later(job))
 }
@@ -68,17 +80,7 @@ pub(super) fn clear(routes: &Routes, name: &[u8]) -> Result<Answer, Reply> {
     Ok(Answer::Later(job))
 }
 
-fn tag(bytes: &[u8]) -> Result<String, Reply> {
-    match str::from_utf8(bytes) {
-        Ok(tag) if tag.len() <= MAX_KEY_LEN => Ok(tag.to_owned()),
-        _ => Err(invalid(format_args!(
-            "a tag is UTF-8 text of at most {MAX_KEY_LEN} bytes, unlike {}",
-            quoted(bytes)
-        ))),
-    }
-}
-
-fn first_error_or(
+pub(super) fn first_error_or(
     results: impl IntoIterator<Item = Result<(), seawall::Error>>,
     success: Reply,
 ) -> Reply {

@@ -15,7 +15,7 @@ use super::job::{Output, Work};
 use super::reply::Reply;
 use super::reply_space::{ReadAgain, ReplySpace};
 
-const MAX_REPLY_LEN: usize = 256 << 20;
+pub(super) const MAX_REPLY_LEN: usize = 256 << 20;
 /// The most bytes of values in one piece, unless it is a single value.
 const MAX_PIECE_LEN: usize = 4 << 20;
 

@@ -5,9 +5,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `connection`, `buffer`, `stall` | Move bytes between the socket and the buffers, and enforce the deadlines |
-//! | [`parser`], `command` | Turn bytes into a request, and a request into a command |
-//! | `session` | Authenticates, gathers a transaction, and chooses who answers |
-//! | `handshake`, `reads`, `invalidations`, `leases`, `inspect` | Answer at once, or make a `job` |
+//! | [`parser`], `command`, `specs`, `words` | Turn bytes into a request, and a request into a command |
+//! | `session`, `transaction` | Authenticates, gathers a transaction, and chooses who answers |
+//! | `handshake`, `reads`, `invalidations`, `leases`, `set_values`, `inspect` | Answer at once, or make a `job` |
 //! | `target`, `fetch`, `mget` | Find a key's route, and get values from its cache |
 //! | `pipeline`, `queue`, `order` | Run jobs side by side where the client can't tell, and reply in order |
 //! | `reply_space` | Keeps the values that wait to be sent within the memory budget |
@@ -32,10 +32,14 @@ mod reads;
 mod reply;
 mod reply_space;
 mod session;
+mod set_values;
+mod specs;
 mod stall;
 mod target;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod unsupported;
+mod words;
 
 pub(crate) use connection::{refuse, serve};

@@ -1,14 +1,16 @@
-//! `GET`, `MGET` and `EXISTS`.
+//! `GET`, `SW.GET`, `MGET` and `EXISTS`.
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use seawall::Error;
 use seawall::store::redis::resp::write_array_header;
 
 use super::errors::failure;
-use super::fetch::{Keys, fetch};
+use super::fetch::{Keys, Value, fetch};
 use super::job::{Answer, Job};
+use super::leases::Terms;
 use super::mget::Mget;
 use super::order::{Access, Footprint};
 use super::parser::Arguments;
@@ -32,15 +34,40 @@ pub(super) fn get(routes: &Routes, key: &[u8], pipeline: &mut Pipeline) -> Resul
     {
         return Ok(Answer::Written);
     }
-    Ok(Answer::Later(get_job(target.into_owned(), ReplySpace::new(&pipeline.account))))
+    Ok(Answer::Later(get_job(target.into_owned(), None, ReplySpace::new(&pipeline.account))))
 }
 
-fn get_job(target: OwnedTarget, space: Arc<ReplySpace>) -> Job {
+/// A `GET` from inside the client's own load.
+pub(super) fn nested_get(
+    routes: &Routes,
+    key: &[u8],
+    terms: Terms,
+    pipeline: &Pipeline,
+) -> Result<Answer, Reply> {
+    let Some(target) = Target::find(routes, key)? else { return Ok(Answer::Now(Reply::Nil)) };
+    Ok(Answer::Later(get_job(target.into_owned(), Some(terms), ReplySpace::new(&pipeline.account))))
+}
+
+async fn fetch_nested(
+    OwnedTarget { route, key }: &OwnedTarget,
+    terms: Terms,
+) -> Result<Value, Error> {
+    match route.cache.read_with(key.as_str(), terms.options()).await {
+        Err(Error::NotCached) => Ok(None),
+        answer => route.answer(key, answer?.value).await,
+    }
+}
+
+fn get_job(target: OwnedTarget, nesting: Option<Terms>, space: Arc<ReplySpace>) -> Job {
     let footprint = Footprint::new(Access::Read, [target.key.as_str()]);
     let (route, job_space) = (Some(target.route.clone()), Some(space.clone()));
     let work = async move {
         let read = || async {
-            match fetch(&target).await {
+            let value = match nesting {
+                None => fetch(&target).await,
+                Some(terms) => Box::pin(fetch_nested(&target, terms)).await,
+            };
+            match value {
                 Ok(value) => space.keep(value.as_deref()).map(|()| Reply::value(value)),
                 Err(error) => Ok(failure(error)),
             }

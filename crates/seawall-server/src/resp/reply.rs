@@ -11,7 +11,7 @@ pub(super) enum Protocol {
     Resp3 = 3,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Reply {
     Status(&'static str),
     /// A code and a message, on one line. Made in `errors`.

@@ -64,7 +64,11 @@ impl ReplySpace {
 
     /// Makes room for the only value of a reply. The next reply may overdraw for it.
     pub fn keep(&self, value: Option<&Vec<u8>>) -> Result<(), ReadAgain> {
-        let len = value.map_or(0, Vec::len);
+        self.keep_len(value.map_or(0, Vec::len))
+    }
+
+    /// [`keep`](Self::keep), for values that can't be sent apart.
+    pub fn keep_len(&self, len: usize) -> Result<(), ReadAgain> {
         if !self.try_resize(len) {
             if !(self.is_next() && self.account().try_overdraw()) {
                 return Err(ReadAgain { len });

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use seawall::store::redis::resp::write_array_header;
 
 use super::command::{Client, Command, Credentials};
-use super::errors::{coded, invalid, usage};
+use super::errors::{coded, usage};
 use super::job::Answer;
-use super::leases::Leases;
+use super::leases::{Form, LeaseRequest, Leases, Terms, find_key};
 use super::parser::{Limits, Request};
 use super::pipeline::Pipeline;
 use super::reply::{Protocol, Reply};
-use super::{handshake, inspect, invalidations, reads};
+use super::transaction::{Execution, Transaction};
+use super::{handshake, inspect, invalidations, reads, set_values};
 use crate::routes::Routes;
 use crate::service::Service;
 
@@ -25,34 +26,6 @@ pub(super) enum Next {
     Close,
 }
 
-/// The commands between `MULTI` and `EXEC`.
-#[derive(Default)]
-struct Transaction {
-    frames: Vec<u8>,
-    commands: usize,
-    failed: bool,
-}
-
-impl Transaction {
-    fn add(&mut self, command: Result<Command<'_>, Reply>, frame: &[u8]) -> Reply {
-        let max_len = Limits::AFTER_AUTH.request_len;
-        let refusal = match command {
-            Ok(Command::Multi) => return usage("MULTI calls can not be nested"),
-            Ok(_) if self.frames.len() + frame.len() <= max_len => {
-                self.frames.extend_from_slice(frame);
-                self.commands += 1;
-                return Reply::Status("QUEUED");
-            }
-            Ok(_) => invalid(format_args!(
-                "the commands of a MULTI add up to over {max_len} bytes; split it"
-            )),
-            Err(refusal) => refusal,
-        };
-        *self = Self { failed: true, ..Self::default() };
-        refusal
-    }
-}
-
 pub(super) struct Session {
     pub service: Arc<Service>,
     pub leases: Leases,
@@ -61,6 +34,7 @@ pub(super) struct Session {
     authenticated: bool,
     wrong_passwords: u8,
     transaction: Option<Transaction>,
+    execution: Option<Box<Execution>>,
 }
 
 impl Session {
@@ -74,6 +48,7 @@ impl Session {
             authenticated,
             wrong_passwords: 0,
             transaction: None,
+            execution: None,
         }
     }
 
@@ -110,15 +85,29 @@ impl Session {
         if !is_never_queued && let Some(transaction) = self.transaction.take() {
             return self.handle_in_transaction(transaction, command, frame, pipeline);
         }
-        match command.and_then(|command| self.answer(command, routes, pipeline)) {
-            Ok(Answer::Written) => return Next::Continue,
-            Ok(Answer::Now(reply)) | Err(reply) => self.reply(reply, pipeline),
-            Ok(Answer::Later(job)) => pipeline.push(job, frame.len()),
+        if self.execution.is_some() {
+            return self.execute(command, frame.len(), routes, pipeline);
         }
+        self.run(command, frame.len(), routes, pipeline);
         if quits || self.wrong_passwords >= MAX_WRONG_PASSWORDS {
             Next::Close
         } else {
             Next::Continue
+        }
+    }
+
+    #[inline]
+    fn run(
+        &mut self,
+        command: Result<Command<'_>, Reply>,
+        request_len: usize,
+        routes: &Routes,
+        pipeline: &mut Pipeline,
+    ) {
+        match command.and_then(|command| self.answer(command, routes, pipeline)) {
+            Ok(Answer::Written) => {}
+            Ok(Answer::Now(reply)) | Err(reply) => self.reply(reply, pipeline),
+            Ok(Answer::Later(job)) => pipeline.push(job, request_len),
         }
     }
 
@@ -157,13 +146,22 @@ impl Session {
             Command::Get(key) => return reads::get(routes, key, pipeline),
             Command::Mget(keys) => return reads::mget(routes, keys, pipeline),
             Command::Exists(keys) => return reads::exists(routes, keys, pipeline),
-            Command::Del(keys) => return invalidations::del(routes, keys),
+            Command::Del(keys, remove) => return invalidations::del(routes, keys, remove),
             Command::DelTag(tags) => return invalidations::del_tag(&service.wall, routes, tags),
             Command::Clear(route) => return invalidations::clear(routes, route),
-            Command::Lease { key, wait } => return self.leases.lease(routes, key, wait, pipeline),
-            Command::Finish { key, token, outcome } => {
-                return self.leases.finish(routes, key, token, outcome);
+            Command::Lease(key, terms) => {
+                return self.lease(routes, &[key], (terms, Form::Separate), pipeline);
             }
+            Command::Mlease(keys, terms) => {
+                return self.lease(routes, &keys, (terms, Form::Array), pipeline);
+            }
+            Command::NestedGet(key, terms) => {
+                return reads::nested_get(routes, key, terms, pipeline);
+            }
+            Command::Finish(finish) => return finish.answer(routes, &self.leases),
+            Command::Write(key, write) => return set_values::write(routes, key, write),
+            Command::Mset(words) => return set_values::mset(routes, words),
+            Command::Ttl(key, unit) => return set_values::ttl(routes, key, unit),
             Command::Explain(key) => return inspect::explain(routes, key),
             Command::HotKeys(count) => inspect::hot_keys(&service.wall, count),
 
@@ -186,6 +184,46 @@ impl Session {
         Ok(Answer::Now(reply))
     }
 
+    fn lease(
+        &self,
+        routes: &Routes,
+        keys: &[&[u8]],
+        (terms, form): (Terms, Form),
+        pipeline: &Pipeline,
+    ) -> Result<Answer, Reply> {
+        let keys =
+            keys.iter().map(|key| find_key(routes, key).map(Ok)).collect::<Result<_, _>>()?;
+        let place = self.execution.as_ref().map(|execution| execution.place.clone());
+        Ok(Answer::Later(
+            LeaseRequest { keys, terms, form, place }.into_job(&self.leases, pipeline),
+        ))
+    }
+
+    /// Runs one command of a transaction.
+    fn execute(
+        &mut self,
+        command: Result<Command<'_>, Reply>,
+        request_len: usize,
+        routes: &Routes,
+        pipeline: &mut Pipeline,
+    ) -> Next {
+        let execution = self.execution.as_mut().expect("a transaction is running");
+        execution.commands_left -= 1;
+        if !matches!(&command, Ok(Command::Lease(_, terms)) if execution.takes(terms)) {
+            execution.flush(&self.leases, pipeline);
+        }
+        match command {
+            Ok(Command::Lease(key, terms)) => {
+                execution.gather(find_key(routes, key), terms, request_len)
+            }
+            command => self.run(command, request_len, routes, pipeline),
+        }
+        if let Some(mut ended) = self.execution.take_if(|it| it.commands_left == 0) {
+            ended.flush(&self.leases, pipeline);
+        }
+        Next::Continue
+    }
+
     fn handle_in_transaction(
         &mut self,
         mut transaction: Transaction,
@@ -197,6 +235,7 @@ impl Session {
             Ok(Command::Exec) if !transaction.failed => {
                 // Each command gives one reply, so running them after this header makes the array.
                 write_array_header(pipeline.end(), transaction.commands);
+                self.execution = Execution::of(&transaction);
                 return Next::Run(transaction.frames);
             }
             Ok(Command::Exec) => {

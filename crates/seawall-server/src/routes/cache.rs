@@ -92,6 +92,8 @@ fn same_entries(wall: &Seawall, settings: &RouteSettings, origin: Option<&Origin
     }
     if let Some(origin) = origin {
         builder = builder.origin(&origin.guard);
+    } else if settings.key.is_catch_all() {
+        builder = builder.any_origin();
     }
     if let Some(version) = identity::version(settings, origin.map(|origin| &origin.settings)) {
         builder = builder.version(&version);

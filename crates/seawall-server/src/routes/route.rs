@@ -2,10 +2,9 @@
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
-use seawall::{Error, Leased, Seawall};
+use seawall::{Error, Seawall};
 use tokio::sync::OnceCell;
 
 use super::cache::{self, Cache, Purpose, Value};
@@ -59,15 +58,8 @@ impl Route {
         self.answer(key, self.cache.get(key).await?).await
     }
 
-    /// The key's value, or the right to load it.
-    pub async fn lease(&self, key: &str, wait: Option<Duration>) -> Result<Leased<Vec<u8>>, Error> {
-        let mut leased = self.cache.lease(key, wait).await?;
-        leased.value = self.answer(key, leased.value).await?;
-        Ok(leased)
-    }
-
     /// What a client gets for a key whose entry has `value`.
-    async fn answer(&self, key: &str, value: Option<Value>) -> Result<Option<Value>, Error> {
+    pub async fn answer(&self, key: &str, value: Option<Value>) -> Result<Option<Value>, Error> {
         match value {
             Some(value) if self.may_be_alias(&value) => {
                 Box::pin(alias::follow(&self.cache, key, value)).await

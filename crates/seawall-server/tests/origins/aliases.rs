@@ -136,6 +136,7 @@ async fn an_alias_s_entry_is_the_row_s_json_to_a_reader_that_knows_no_aliases() 
     assert_eq!(library.get("alice").await.unwrap().unwrap().to_string(), age(1));
     // The server's shortcut for local hits must not hand that entry out.
     assert_eq!(served.route(0).try_inspect("user:alice", |_| ()), None);
-    let leased = served.route(0).lease("user:alice", None).await.unwrap();
+    let mut leased = served.route(0).cache.lease("user:alice", None).await.unwrap();
+    leased.value = served.route(0).answer("user:alice", leased.value).await.unwrap();
     assert_eq!(*leased.value.unwrap(), age(1).into_bytes());
 }

@@ -3,17 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use seawall_testkit::{Redis, Server, eventually};
+use seawall_testkit::{Server, eventually};
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
-
-async fn two_servers() -> (Redis, Server, Server) {
-    let redis = Redis::start().await;
-    let config = format!("store = \"{}\"\n{OWN}", redis.url());
-    let (first, second) = tokio::join!(serve(&config), serve(&config));
-    (redis, first, second)
-}
 
 #[tokio::test]
 async fn a_lease_ends_as_found_absent_or_failed() {
@@ -56,7 +49,7 @@ async fn a_fill_needs_the_token_of_a_lease_that_still_stands() {
 
 #[tokio::test]
 async fn wait_bounds_the_wait_and_zero_still_takes_a_free_lease() {
-    let (_redis, server, other) = two_servers().await;
+    let (_redis, server, other) = two_servers(OWN).await;
     let mut holder = Client::of(&server).await;
     token_in(&holder.ask("SW.LEASE own:a WAIT 0").await);
     for server in [&server, &other] {
@@ -83,7 +76,7 @@ async fn a_stale_value_comes_with_the_token_and_serves_the_others_meanwhile() {
 
 #[tokio::test]
 async fn a_lease_is_renewed_and_can_be_filled_through_another_server() {
-    let (_redis, first, second) = two_servers().await;
+    let (_redis, first, second) = two_servers(OWN).await;
     let mut holder = Client::of(&first).await;
     let token = holder.lease("own:a").await;
     let mut waiters = [Client::of(&first).await, Client::of(&second).await];
@@ -100,7 +93,7 @@ async fn a_lease_is_renewed_and_can_be_filled_through_another_server() {
 
 #[tokio::test]
 async fn closing_releases_a_connections_leases_even_while_it_waits_for_another() {
-    let (_redis, first, second) = two_servers().await;
+    let (_redis, first, second) = two_servers(OWN).await;
     let (mut stays, mut leaves) = (Client::of(&second).await, Client::of(&first).await);
     stays.lease("own:busy").await;
     leaves.lease("own:a").await;
@@ -141,7 +134,7 @@ async fn a_connection_that_is_closing_gets_values_but_no_token() {
 
 #[tokio::test]
 async fn a_fill_takes_effect_though_its_client_closes_at_once() {
-    let (_redis, first, second) = two_servers().await;
+    let (_redis, first, second) = two_servers(OWN).await;
     for round in 0..20 {
         let mut client = Client::of(&first).await;
         let token = client.lease(&format!("own:{round}")).await;
@@ -156,7 +149,7 @@ async fn a_fill_takes_effect_though_its_client_closes_at_once() {
 
 #[tokio::test]
 async fn a_fill_behind_thousands_of_reads_that_wait_for_it_takes_effect() {
-    let (_redis, server, _) = two_servers().await;
+    let (_redis, server, _) = two_servers(OWN).await;
     let mut client = Client::of(&server).await;
     client.send(&["SW.LEASE own:a"; 5000]).await;
     let token = token_in(&client.reply().await);
@@ -176,7 +169,7 @@ async fn a_del_between_a_waiting_read_and_its_fill_blocks_neither_and_wins() {
 
 #[tokio::test]
 async fn clients_that_pipeline_the_same_leases_in_opposite_orders_do_not_deadlock() {
-    let (_redis, first, second) = two_servers().await;
+    let (_redis, first, second) = two_servers(OWN).await;
     let load_all = async |server: &Server, keys: Vec<String>| {
         let mut client = Client::of(server).await;
         client.write(keys.iter().map(|key| array(&["SW.LEASE", key])).collect::<String>()).await;

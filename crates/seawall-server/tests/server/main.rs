@@ -1,8 +1,10 @@
 //! The `seawall` binary as its users meet it: over loopback, through real clients, and by signals.
 
+mod budget;
 mod catch_all;
 mod clients;
 mod command_line;
+mod dependencies;
 mod http;
 mod leases;
 mod lifecycle;
@@ -13,5 +15,6 @@ mod parser;
 mod pipelines;
 mod protocol;
 mod security;
+mod set_values;
 mod support;
 mod unix_socket;

@@ -235,7 +235,7 @@ async fn a_wrong_command_gets_an_error_and_the_connection_stays() {
         ("GET own:a own:b", "-ERR wrong number of arguments"),
         (
             "SW.LEASE own:a SOON 5",
-            "-ERR syntax error for 'sw.lease' command; use SW.LEASE key [WAIT ms]\r\n",
+            "-ERR syntax error for 'sw.lease' command; use SW.LEASE key [WAIT ms] [WITHIN token",
         ),
         ("SW.LEASE own:a WAIT -1", "-ERR '-1' is not a whole number of 0 or more"),
         ("SW.FILL own:a token value PX 0", "-ERR '0' is not a whole number of 1 or more"),

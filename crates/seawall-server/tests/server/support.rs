@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use seawall_testkit::{HttpOrigin, PATIENCE, Process, Server, eventually};
+use seawall_testkit::{HttpOrigin, PATIENCE, Process, Redis, Server, eventually};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -28,6 +28,14 @@ pub const CATCH_ALL: &str = "[route.any]\nkey = '{key:rest}'\nttl = '1h'\n";
 
 pub async fn serve(config: &str) -> Server {
     Server::start(BINARY, config).await
+}
+
+/// Two servers with this config, on one Redis.
+pub async fn two_servers(config: &str) -> (Redis, Server, Server) {
+    let redis = Redis::start().await;
+    let config = format!("store = \"{}\"\n{config}", redis.url());
+    let (first, second) = tokio::join!(serve(&config), serve(&config));
+    (redis, first, second)
 }
 
 pub fn repository() -> PathBuf {
@@ -202,6 +210,11 @@ impl Client {
 pub fn token_in(reply: &str) -> String {
     assert!(reply.starts_with("*2\r\n") && !reply.ends_with(NIL), "no token in {reply:?}");
     reply.lines().last().unwrap().to_owned()
+}
+
+/// The tokens in a reply that has several pairs.
+pub fn tokens_in(reply: &str) -> Vec<&str> {
+    reply.split("$16\r\n").skip(1).map(|rest| &rest[..16]).collect()
 }
 
 /// The reply to `SW.LEASE` for a key that has this value.

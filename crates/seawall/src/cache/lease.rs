@@ -154,6 +154,14 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         keys: &[(&Self, K)],
         options: LeaseOptions,
     ) -> Result<Vec<Leased<V>>, Error> {
+        Self::lease_each(keys, options).await?.into_iter().collect()
+    }
+
+    /// [`lease_across`](Self::lease_across), where each key succeeds or fails by itself.
+    pub async fn lease_each(
+        keys: &[(&Self, K)],
+        options: LeaseOptions,
+    ) -> Result<Vec<Result<Leased<V>, Error>>, Error> {
         let (mut all, mut misses, mut wanted, mut seen) =
             (Vec::new(), Vec::new(), Vec::new(), HashSet::new());
         for (index, (cache, key)) in keys.iter().enumerate() {
@@ -167,13 +175,24 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
                 misses.push((index, miss));
                 wanted.push(Wanted::new(&cache.engine, key, cache.request_with(options)));
             }
-            all.push(Leased::new((hit.unwrap_or_else(Self::filtered), None)));
+            all.push(Ok(Leased::new((hit.unwrap_or_else(Self::filtered), None))));
         }
         Box::pin(lease_many(&mut wanted)).await;
         for ((index, miss), wanted) in misses.into_iter().zip(wanted) {
-            all[index] = Leased::new(miss.end(wanted.reply)?);
+            all[index] = miss.end(wanted.reply).map(Leased::new);
         }
         Ok(all)
+    }
+
+    /// [`read`](Self::read), for an application whose own load is [`within`](LeaseOptions::within) a lease.
+    pub async fn read_with<Q>(&self, key: &Q, options: LeaseOptions) -> Result<Answer<V>, Error>
+    where
+        Q: Key + ToOwned<Owned = K> + ?Sized,
+    {
+        match self.hit_with(key, options) {
+            Some(answer) => Ok(answer),
+            None => Box::pin(self.read_as(key.to_owned(), self.request_with(options))).await,
+        }
     }
 
     /// What is cached. It never loads, and gives [`Error::NotCached`] on a miss.

@@ -112,12 +112,20 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     }
 
     pub(super) fn read_through(&self, key: K) -> impl Future<Output = Result<Answer<V>, Error>> {
+        self.read_as(key, self.request())
+    }
+
+    pub(super) fn read_as(
+        &self,
+        key: K,
+        request: Request,
+    ) -> impl Future<Output = Result<Answer<V>, Error>> {
         let read = |typed: &K, key, request| {
             let typed = typed.clone();
             self.engine
                 .get(key, request, || self.typed.job.as_ref().map_or(Job::Peek, |job| job(typed)))
         };
-        self.miss(key, self.request(), read).map_ok(|(answer, _)| answer)
+        self.miss(key, request, read).map_ok(|(answer, _)| answer)
     }
 
     /// `read` passes the request to the engine.
