@@ -14,6 +14,8 @@ tests:
       - { series: 'seawall_shed_loads_total{route="product"}', values: 7+0x20 }
       - { series: 'seawall_failed_refreshes_total{route="product"}', values: 7+0x20 }
       - { series: 'seawall_filter_misses_total{route="product"}', values: 7+0x20 }
+      - { series: 'seawall_follow_stalled{origin="shop"}', values: 0+0x20 }
+      - { series: 'seawall_follow_gaps_total{origin="shop"}', values: 0+0x10 1+0x10 }
       - { series: seawall_connections, values: 500+0x20 }
       - { series: seawall_connections_limit, values: 10000+0x20 }
       - { series: seawall_evicted_connections_total, values: 7+0x20 }
@@ -35,6 +37,8 @@ tests:
       - { series: 'seawall_shed_loads_total{route="product"}', values: 0+1x20 }
       - { series: 'seawall_failed_refreshes_total{route="product"}', values: 0+1x20 }
       - { series: 'seawall_filter_misses_total{route="product"}', values: 0+1x20 }
+      - { series: 'seawall_follow_stalled{origin="shop"}', values: 1+0x20 }
+      - { series: 'seawall_follow_gaps_total{origin="shop"}', values: 0+1x20 }
       - { series: seawall_connections, values: 9500+0x20 }
       - { series: seawall_connections_limit, values: 10000+0x20 }
       - { series: seawall_evicted_connections_total, values: 0+1x20 }
@@ -43,4 +47,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{ labels: "{}", value: 12 }]
+        exp_samples: [{ labels: "{}", value: 14 }]

@@ -59,6 +59,19 @@ groups:
         annotations:
           summary: "A row of route {{ $labels.route }} was inserted without an invalidation"
 
+      - alert: SeawallFollowingStalled
+        expr: seawall_follow_stalled == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The changes to origin {{ $labels.origin }} aren't being followed"
+
+      - alert: SeawallFollowingGaps
+        expr: sum without (instance) (increase(seawall_follow_gaps_total[15m])) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: "Following origin {{ $labels.origin }} keeps starting again, and clearing its routes"
+
       - alert: SeawallNearConnectionLimit
         expr: seawall_connections / seawall_connections_limit > 0.9
         for: 5m

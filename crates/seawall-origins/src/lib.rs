@@ -4,6 +4,7 @@
 
 mod address;
 mod failure;
+pub mod follow;
 pub mod http;
 mod options;
 pub mod sql;
@@ -36,15 +37,10 @@ pub enum Client {
 impl Client {
     /// Makes no connection yet.
     pub fn new(address: &Address, headers: &HeaderMap) -> Result<Self, String> {
-        let driver = match address {
-            Address::Http(remote) => {
-                return Ok(Self::Http(Arc::new(http::Service::new(remote, headers)?)));
-            }
-            Address::Sqlite(path) => sql::Driver::sqlite(path),
-            Address::Postgres(remote) => sql::Driver::postgres(remote)?,
-            Address::MySql(remote) => sql::Driver::mysql(remote)?,
-        };
-        Ok(Self::Sql(sql::Database::new(driver)))
+        Ok(match address {
+            Address::Http(remote) => Self::Http(Arc::new(http::Service::new(remote, headers)?)),
+            database => Self::Sql(sql::Database::new(sql::Driver::of(database)?)),
+        })
     }
 
     /// Whether the origin can be reached, and lets us in.

@@ -71,6 +71,20 @@ impl MySql {
         Self::launch(flavor, None, flavor.setup().without_tls).await
     }
 
+    /// With a binlog, and otherwise the default settings. Each has an id of its own.
+    pub async fn with_binlog(flavor: Flavor) -> Self {
+        let (without_tls, id) = (flavor.setup().without_tls, free_port());
+        let settings =
+            format!("{without_tls}log-bin = binlog\nserver-id = {id}\nsync-binlog = 0\n");
+        Self::launch(flavor, None, &(settings + "log-slave-updates\nrelay-log = relay\n")).await
+    }
+
+    /// Adds to the config file, for the next start.
+    pub fn configure(&self, settings: &str) {
+        let file = self.directory.path().join("my.cnf");
+        fs::write(&file, fs::read_to_string(&file).unwrap() + settings + "\n").unwrap();
+    }
+
     /// Accepts connections with TLS and without.
     pub async fn with_tls(flavor: Flavor, certificates: &Certificates) -> Self {
         Self::launch(flavor, Some(certificates), "").await

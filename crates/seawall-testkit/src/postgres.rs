@@ -28,6 +28,30 @@ impl Postgres {
         Self::launch(Some(certificates)).await
     }
 
+    /// With `wal_level = logical`, which following needs.
+    pub async fn with_logical_wal() -> Self {
+        let mut server = Self::start().await;
+        server.run("ALTER SYSTEM SET wal_level = logical").await;
+        server.restart().await;
+        server
+    }
+
+    /// A standby that streams from this server, and that it knows as `standby`.
+    pub async fn standby(&self) -> Self {
+        let (directory, port) = (TempDir::new().unwrap(), free_port());
+        let folder = directory.path();
+        let mut copy = Command::new(program("pg_basebackup"));
+        copy.args(["-D", "data", "-R", "--checkpoint=fast", "--no-sync", "-d"]);
+        copy.arg(format!("{}?application_name=standby", self.url()));
+        Process::spawn(unprivileged(&mut copy, folder)).succeed().await;
+        let mut command = Command::new(program("postgres"));
+        command.args(["-D", "data", "-p", &port.to_string(), "-k"]).arg(folder);
+        unprivileged(&mut command, folder);
+        let server = Self { daemon: Daemon::start(command, port).await, directory };
+        server.await_ready().await;
+        server
+    }
+
     async fn launch(certificates: Option<&Certificates>) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let folder = directory.path();
@@ -98,6 +122,20 @@ impl Postgres {
     /// Ends every connection and stops, keeping the data.
     pub async fn stop(&mut self) {
         self.daemon.stop("INT").await;
+    }
+
+    /// Stops as in a crash, with no checkpoint and no goodbye to its standbys.
+    pub async fn crash(&mut self) {
+        self.daemon.stop("QUIT").await;
+    }
+
+    /// Sends a signal, such as `STOP`, to the server and to each of its children.
+    pub fn signal_all(&mut self, name: &str) {
+        self.process().signal(name);
+        let id = self.process().id();
+        let script = format!("kill -s {name} $(ps -o pid= --ppid {id})");
+        // A child may have ended meanwhile.
+        Command::new("sh").args(["-c", &script]).output().unwrap();
     }
 
     /// Starts again on the same port and data, stopping first if it runs.

@@ -61,8 +61,13 @@ pub enum Collation {
 }
 
 impl Column {
+    /// One that is only read, and never compared with a key.
+    pub(crate) fn named(name: String, class: Class) -> Self {
+        Self { name, class, always_has_colons: false, cast: String::new() }
+    }
+
     /// The column of this name, in whatever case and spaces around it if that leaves only one.
-    pub(super) fn find<'a>(columns: &'a [Self], name: &str) -> Result<&'a Self, String> {
+    pub(crate) fn find<'a>(columns: &'a [Self], name: &str) -> Result<&'a Self, String> {
         let mut alike = columns
             .iter()
             .filter(|column| column.name.trim().to_lowercase() == name.to_lowercase());

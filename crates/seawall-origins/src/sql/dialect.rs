@@ -12,13 +12,13 @@ impl Dialect {
         if self == Self::MySql { "`" } else { "\"" }
     }
 
-    pub(super) fn quote(self, name: &str) -> String {
+    pub(crate) fn quote(self, name: &str) -> String {
         let mark = self.quote_mark();
         format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
     }
 
     /// Quotes `table` or `schema.table`, unless the user did.
-    pub(super) fn quote_table(self, name: &str) -> String {
+    pub(crate) fn quote_table(self, name: &str) -> String {
         if name.contains(self.quote_mark()) {
             name.to_owned()
         } else {

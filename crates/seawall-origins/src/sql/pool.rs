@@ -1,20 +1,17 @@
 //! The connections to one database. They are opened as statements need them, and soon closed again:
 //! the database has only so many, and the application needs its share.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall::url::Url;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::statement::{Rows, Statement};
 use super::{Dialect, mysql, postgres, sqlite};
-use crate::address::Remote;
-use crate::{Failure, connect_in_time};
+use crate::{Address, Failure, connect_in_time};
 
 /// A connection that has idled this long is closed by the next sweep.
 const MAX_IDLE: Duration = Duration::from_secs(2);
@@ -37,16 +34,14 @@ pub(crate) enum Driver {
 }
 
 impl Driver {
-    pub(crate) fn sqlite(path: &Path) -> Self {
-        Self::Sqlite(sqlite::Driver::new(path))
-    }
-
-    pub(crate) fn postgres(remote: &Remote<Url>) -> Result<Self, String> {
-        postgres::Driver::new(remote).map(Self::Postgres)
-    }
-
-    pub(crate) fn mysql(remote: &Remote<Url>) -> Result<Self, String> {
-        mysql::Driver::new(remote).map(Self::MySql)
+    /// Makes no connection yet.
+    pub(crate) fn of(address: &Address) -> Result<Self, String> {
+        match address {
+            Address::Sqlite(path) => Ok(Self::Sqlite(sqlite::Driver::new(path))),
+            Address::Postgres(remote) => postgres::Driver::new(remote).map(Self::Postgres),
+            Address::MySql(remote) => mysql::Driver::new(remote).map(Self::MySql),
+            Address::Http(_) => Err("it is not a database".into()),
+        }
     }
 
     async fn connect(&self) -> Result<Connection, Failure> {
@@ -231,7 +226,7 @@ mod tests {
     #[tokio::test]
     async fn no_idle_connection_to_a_replaced_file_outlasts_the_next_query() {
         let [file, next] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        let pool = Pool::new(Driver::sqlite(file.path()));
+        let pool = Pool::new(Driver::Sqlite(sqlite::Driver::new(file.path())));
         for _ in 0..3 {
             pool.put_back(pool.open().await.unwrap());
         }

@@ -135,7 +135,7 @@ fn spellings(column: &Column, kind: Kind, cell: &str) -> Vec<String> {
 
 /// The keys of a row that has `cells` in `columns`, its own key first. There is none if a cell is
 /// NULL, or doesn't fit its placeholder.
-pub(super) fn keys(key: &Template, columns: &[Column], cells: &[Option<String>]) -> Vec<String> {
+pub(crate) fn keys(key: &Template, columns: &[Column], cells: &[Option<String>]) -> Vec<String> {
     let parts = key.placeholders().zip(columns).zip(cells).map(|((placeholder, column), cell)| {
         cell.as_deref().map_or(Vec::new(), |cell| spellings(column, placeholder.kind, cell))
     });

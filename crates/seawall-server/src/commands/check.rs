@@ -1,4 +1,4 @@
-//! `seawall check`: tries the file, the store, Redlock, each origin, each query and some rows.
+//! `seawall check`: tries the file, the store, Redlock, each origin, each query, some rows and following.
 
 use std::io::Write;
 use std::path::Path;
@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::stream;
 use seawall::{BoxError, Event, KeyState, Seawall, Status};
+use seawall_origins::follow::Subject;
 
 use crate::config::{Config, Lookup, StoreSettings};
-use crate::routes::Routes;
+use crate::routes::{FollowCheck, Routes};
 
 /// Prints what it finds, and fails at the first mistake or at anything that can't be reached.
 pub async fn run(path: &Path) -> Result<()> {
@@ -34,7 +35,28 @@ pub async fn run(path: &Path) -> Result<()> {
         };
         writeln!(out, "ok  route {}: {} from {source}", route.name, route.key)?;
     }
+    for check in FollowCheck::of_each_origin(&config).await {
+        writeln!(out, "ok  following {}", describe_following(check)?)?;
+    }
     Ok(())
+}
+
+/// Fails with all that is missing, and the SQL that mends it.
+fn describe_following(FollowCheck { origin, subjects, readiness }: FollowCheck) -> Result<String> {
+    let refusal = |problem: String| origin.place.error("follow", problem);
+    let readiness =
+        readiness.map_err(|failure| refusal(format!("it can't be followed: {failure}")))?;
+    if readiness.problems.is_empty() {
+        let labels = Vec::from_iter(subjects.iter().map(Subject::label));
+        return Ok(format!("{}, for {}", origin.name, labels.join(", ")));
+    }
+    let mut text = "it can't be followed yet:\n".to_owned();
+    text.extend(readiness.problems.iter().map(|it| format!("  - {}\n", it.describe(&subjects))));
+    if !readiness.sql.is_empty() {
+        text += "Seawall changes nothing in the database. Run this there, as its administrator:\n";
+        text.extend(readiness.sql.iter().map(|sql| format!("  {sql}\n")));
+    }
+    Err(refusal(text.trim_end().to_owned()).into())
 }
 
 fn describe_sample(rows: Option<usize>) -> String {

@@ -5,6 +5,7 @@
 
 mod error;
 mod flags;
+mod follow;
 mod keys;
 mod lookup;
 mod origin;
@@ -43,7 +44,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads the file at `path`. It must have a route: an empty file is what a failed
+    /// Reads the file at `path`. It must have a route or `follow_tags`: an empty file is what a failed
     /// `seawall init URL > FILE` leaves, and what a reload finds while the file is rewritten.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let unusable = |problem: &str| {
@@ -54,7 +55,7 @@ impl Config {
             std::fs::read(path).map_err(|error| unusable(&format!("can't read it ({error})")))?;
         match str::from_utf8(&bytes) {
             Ok(text) if !text.contains('\0') => match Self::parse(text, path)? {
-                config if config.routes.is_empty() => {
+                config if config.routes.is_empty() && !config.has_row_tags() => {
                     Err(unusable("it has no [route.NAME], so there is nothing to serve"))
                 }
                 config => Ok(config),
@@ -69,6 +70,10 @@ impl Config {
                 ))
             }
         }
+    }
+
+    fn has_row_tags(&self) -> bool {
+        self.origins.iter().flat_map(|origin| &origin.following).any(|it| !it.row_tags.is_empty())
     }
 
     /// Reads `text` as if it were the file at `path`.

@@ -5,12 +5,13 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use seawall_origins::Address;
 use seawall_origins::sql::Dialect;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use super::error::{ConfigError, Place};
+use super::follow::Following;
 use super::section::Section;
-use super::values::{count, duration, ratio, text};
+use super::values::{count, duration, names, parsed, ratio, text};
 
 /// Each query takes a connection, so this is under the library's default.
 const DATABASE_CONCURRENCY: usize = 8;
@@ -25,7 +26,7 @@ pub(crate) struct OriginOptions {
     #[serde(default, deserialize_with = "text")]
     same_as: Option<String>,
     #[serde(default, deserialize_with = "text")]
-    tls_ca: Option<String>,
+    pub(super) tls_ca: Option<String>,
     /// A section of its own, which [`read_headers`] reads.
     headers: Option<IgnoredAny>,
     #[serde(default, deserialize_with = "count")]
@@ -38,6 +39,13 @@ pub(crate) struct OriginOptions {
     pub breaker_failure_ratio: Option<f64>,
     #[serde(default, deserialize_with = "duration")]
     pub breaker_cooldown: Option<Duration>,
+    /// `true`, `false` or a URL.
+    #[serde(default, deserialize_with = "flag_or_url")]
+    pub(super) follow: Option<String>,
+    #[serde(default, deserialize_with = "duration")]
+    pub(super) follow_lag: Option<Duration>,
+    #[serde(default, deserialize_with = "names")]
+    pub(super) follow_tags: Vec<String>,
 }
 
 /// An origin's keys, and what is worked out from them.
@@ -50,6 +58,7 @@ pub(crate) struct OriginSettings {
     /// Where the same data is or was. It names the entries, and is never contacted.
     pub same_as: Option<Address>,
     pub headers: HeaderMap,
+    pub following: Option<Following>,
     pub place: Place,
 }
 
@@ -57,16 +66,19 @@ impl OriginSettings {
     pub(super) fn read(name: &str, section: &Section) -> Result<Self, ConfigError> {
         let mut origin = Self {
             name: name.to_owned(),
-            options: section.read(&["url", "same_as"])?,
+            options: section.read(&["url", "same_as", "follow"])?,
             address: None,
             same_as: None,
             headers: HeaderMap::new(),
+            following: None,
             place: section.place.clone(),
         };
         if let Some(url) = origin.options.url.clone() {
             origin.read_address(&url, section)?;
         } else if let Some(key) =
-            ["same_as", "tls_ca", "headers"].into_iter().find(|key| section.place.has(key))
+            ["same_as", "tls_ca", "headers", "follow", "follow_lag", "follow_tags"]
+                .into_iter()
+                .find(|key| section.place.has(key))
         {
             return Err(section.error(key, "it goes with `url`; add that, or remove it"));
         }
@@ -109,9 +121,14 @@ impl OriginSettings {
                 }
             });
         self.same_as = same_as.transpose().map_err(|problem| section.error("same_as", problem))?;
+        self.following = Following::read(options, &address, section)?;
         (self.address, self.headers) = (Some(address), read_headers(section)?);
         Ok(())
     }
+}
+
+fn flag_or_url<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    parsed(value, |text| text.trim().parse()).map(Some)
 }
 
 fn read_headers(origin: &Section) -> Result<HeaderMap, ConfigError> {

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use seawall::{Consistency, MAX_TAGS};
+use seawall_origins::follow::Subject;
 use seawall_origins::sql::{self, Dialect};
 use seawall_origins::suggest;
 use seawall_origins::template::{Pattern, Template};
 use serde::{Deserialize, Deserializer};
 
 use super::error::{ConfigError, Place};
+use super::follow::{self, RouteFollow};
 use super::lookup::Lookup;
 use super::origin::OriginSettings;
 use super::section::Section;
@@ -64,6 +66,7 @@ pub(crate) struct RouteSettings {
     tag_templates: Vec<String>,
     #[serde(default, deserialize_with = "duration")]
     pub settle: Option<Duration>,
+    pub(super) follow: Option<RouteFollow>,
 
     #[serde(default, deserialize_with = "flag")]
     pub filter: bool,
@@ -83,6 +86,9 @@ pub(crate) struct RouteSettings {
     pub lookup: Option<Lookup>,
     #[serde(skip)]
     pub tags: Vec<Pattern>,
+    /// Present if the route is followed.
+    #[serde(skip)]
+    pub subject: Option<Subject>,
     #[serde(skip)]
     pub place: Place,
 }
@@ -114,6 +120,8 @@ impl RouteSettings {
             }
         }
         route.resolve_filter().map_err(|problem| section.error("filter", problem))?;
+        route.subject =
+            follow::subject(&route, origin).map_err(|it| section.error("follow", it))?;
         Ok(route)
     }
 

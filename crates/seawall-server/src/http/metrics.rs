@@ -6,6 +6,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
+use seawall_origins::follow;
 
 use super::stats::{Origin, ROUTE_COUNTERS, RouteStats, Stats};
 
@@ -39,6 +40,17 @@ const ORIGIN_METRICS: &[Metric<Origin>] = &[
     ("origin_running", Gauge, "Queries running.", |o| o.running as u64),
     ("origin_queued", Gauge, "Loads waiting for their turn.", |o| o.queued as u64),
     ("origin_breaker_open", Gauge, "1 while the breaker is open.", |o| o.breaker_open.into()),
+];
+
+#[rustfmt::skip]
+const FOLLOW_METRICS: &[Metric<follow::Status>] = &[
+    ("follow_leader", Gauge, "1 on the server that follows the origin.", |f| f.is_leader.into()),
+    ("follow_stalled", Gauge, "1 while the lag is over follow_lag.", |f| f.is_stalled.into()),
+    ("follow_last_gap_timestamp_seconds", Gauge, "When a gap was last healed by clearing, or 0.", |f| f.last_gap.unwrap_or(0)),
+    ("follow_gaps", Counter, "Gaps that this server healed by clearing.", |f| f.gaps),
+    ("follow_rows", Counter, "Changed rows that this server turned into keys.", |f| f.rows),
+    ("follow_keys", Counter, "Keys and row tags that its follower invalidated.", |f| f.keys),
+    ("follow_clears", Counter, "Clears by its follower, of a route or a table's row tags.", |f| f.clears),
 ];
 
 pub(super) fn render(stats: Stats) -> String {
@@ -97,6 +109,18 @@ impl Collector for Metrics {
                 stats.origins.iter().map(|it| ([("origin", &*it.name)], value(it))),
             )?;
         }
+        let following = || stats.following.iter().map(|it| ([("origin", &*it.origin)], it));
+        for &(name, kind, help, value) in FOLLOW_METRICS {
+            write_metric(
+                out,
+                (name, kind, help),
+                following().map(|(label, it)| (label, value(it))),
+            )?;
+        }
+        let help = "The age of the latest proof that all changes are invalidated.";
+        let mut lag = out.encode_descriptor("follow_lag_seconds", help, None, Gauge)?;
+        following()
+            .try_for_each(|(label, it)| lag.encode_family(&label)?.encode_gauge(&it.lag_seconds))?;
 
         let mut latency = out.encode_descriptor(
             "load_duration_seconds",

@@ -44,6 +44,7 @@ pub(super) struct Stats {
     pub local: Local,
     pub routes: Vec<RouteStats>,
     pub origins: Vec<Origin>,
+    pub following: Vec<seawall_origins::follow::Status>,
     pub hot_keys: Vec<HotKey>,
     pub alerts: Vec<Alert>,
     pub alert_counts: BTreeMap<&'static str, u64>,
@@ -151,6 +152,7 @@ impl Stats {
             local: Local { entries: status.local_entries, bytes: status.local_bytes },
             routes: routes.iter().map(|route| RouteStats::of(route)).collect(),
             origins: origins.collect(),
+            following: service.followers.statuses(),
             hot_keys: hot_keys
                 .map(|hot| HotKey { key: hot.key, reads_per_second: hot.reads_per_second })
                 .collect(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
-use seawall::{CacheBuilder, Fault, Seawall};
+use seawall::{CacheBuilder, Fault, Proof, Seawall};
 use seawall_origins::sql::Table;
 
 use super::origin::Origin;
@@ -31,6 +31,7 @@ pub(super) fn build(
     settings: &RouteSettings,
     origin: Option<&Origin>,
     source: &Source,
+    proof: Option<&Proof>,
     purpose: Purpose,
 ) -> Result<Cache, ConfigError> {
     let finish =
@@ -48,6 +49,9 @@ pub(super) fn build(
     pass_on!(absent_ttl, jitter, timeout, wait, consistency, stale_while_refresh, stale_if_error);
     pass_on!(keep_warm, local, spread, settle, max_batch);
 
+    if let Some(proof) = proof {
+        builder = builder.followed(proof);
+    }
     if let Some(default) = &settings.default {
         builder = builder.default(default.clone().into_bytes());
     }

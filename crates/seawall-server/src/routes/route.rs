@@ -4,13 +4,14 @@ use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use seawall::{Error, Seawall};
+use seawall::{Error, Proof, Seawall};
+use seawall_origins::follow::Target;
 use tokio::sync::OnceCell;
 
 use super::cache::{self, Cache, Purpose, Value};
 use super::origin::Origin;
 use super::source::Source;
-use super::{Window, alias};
+use super::{Window, alias, identity};
 use crate::config::{ConfigError, RouteSettings};
 
 /// A key template with its cache and its source of values.
@@ -28,6 +29,8 @@ pub struct Route {
     pub(super) settings: RouteSettings,
     pub(super) origin: Option<Arc<Origin>>,
     pub(super) source: Source,
+    /// Present if the route is followed.
+    proof: Option<Proof>,
     warmed: OnceCell<()>,
 }
 
@@ -40,17 +43,41 @@ impl Route {
         purpose: Purpose,
     ) -> Result<Self, ConfigError> {
         let source = Source::new(settings, origin.and_then(|origin| origin.client.as_ref()));
+        let following = origin.and_then(|origin| origin.settings.following.as_ref());
+        let proof = following.filter(|_| settings.subject.is_some()).map(|it| wall.proof(it.lag));
         Ok(Self {
             name: settings.name.clone(),
             template: settings.key.to_string(),
-            cache: cache::build(wall, settings, origin.map(Arc::as_ref), &source, purpose)?,
+            cache: cache::build(
+                wall,
+                settings,
+                origin.map(Arc::as_ref),
+                &source,
+                proof.as_ref(),
+                purpose,
+            )?,
             loads: settings.lookup.is_some(),
             window: Window::new(),
             settings: settings.clone(),
             origin: origin.cloned(),
             source,
+            proof,
             warmed: OnceCell::new(),
         })
+    }
+
+    /// The name of its origin, if the route is followed.
+    pub(crate) fn followed_origin(&self) -> Option<&str> {
+        self.settings.subject.as_ref().and(self.settings.origin.as_deref())
+    }
+
+    /// What a follower needs of it, if it is followed.
+    pub(crate) fn target(&self) -> Option<Target> {
+        let version =
+            identity::version(&self.settings, self.origin.as_ref().map(|it| &it.settings));
+        let entries = format!("{} {version:?}", identity::cache_name(&self.settings));
+        let (subject, proof) = (self.settings.subject.clone()?, self.proof.clone()?);
+        Some(Target::route(subject, &entries, self.cache.clone(), proof))
     }
 
     /// The value of a key in its one spelling.

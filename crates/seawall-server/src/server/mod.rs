@@ -20,8 +20,8 @@ use self::listener::Listener;
 pub(crate) use self::signals::{Signal, Signals};
 use crate::config::{Config, ListenAddress, ServerSettings, StoreSettings};
 use crate::http::ServiceCell;
-use crate::routes::Routes;
-use crate::service::Service;
+use crate::routes::{FollowCheck, Routes};
+use crate::service::{Followers, Service};
 
 /// How long requests get to finish at a stop. With the library's own shutdown, it fits in the 30 s that
 /// Kubernetes allows.
@@ -55,7 +55,9 @@ impl Server {
         let wall = config.store.connect().await?;
         let events = wall.events();
         let routes = Routes::build(config, &wall, None).await?;
+        FollowCheck::refuse_omissions(config).await?;
         let service = Service::new(wall, routes, settings, max_clients);
+        Followers::replace(&service, config, &service.routes.load_full(), &name(http)).await?;
         started.get_or_init(|| Arc::clone(&service));
 
         tasks.spawn(accept::resp_clients(resp_listener, Arc::clone(&service), Arc::clone(&tls)));
@@ -119,6 +121,8 @@ impl Server {
         let routes =
             Routes::build(&config, &self.service.wall, Some(&self.service.routes.load_full()))
                 .await?;
+        FollowCheck::refuse_omissions(&config).await?;
+        Followers::replace(&self.service, &config, &routes, &name(self.http)).await?;
         self.tls.store(certificate);
         self.service.routes.store(Arc::new(routes));
         self.report_broken_routes();
@@ -145,10 +149,16 @@ impl Server {
         });
     }
 
-    /// Finishes the requests that have arrived, releases leases and sends pending invalidations.
+    /// Finishes the requests that have arrived, hands following over, releases leases and sends
+    /// pending invalidations.
     pub async fn stop(self) -> Result<()> {
         self.service.stop.fire();
-        if timeout(DRAIN_DEADLINE, self.service.clients.all_closed()).await.is_err() {
+        // Without a shared store, there is no server to hand over to.
+        if self.initial.1.store.is_none() {
+            self.service.followers.abandon();
+        }
+        let draining = timeout(DRAIN_DEADLINE, self.service.clients.all_closed());
+        if tokio::join!(draining, self.service.followers.leave()).0.is_err() {
             tracing::warn!("closing the connections that are still busy after {DRAIN_DEADLINE:?}");
         }
         self.service.wall.shutdown().await.context(
@@ -156,4 +166,9 @@ impl Server {
              when it is back, send them again, or SW.CLEAR their routes",
         )
     }
+}
+
+/// What other servers' status pages call this one: its host, and the port of its own page.
+fn name(http: SocketAddr) -> String {
+    format!("{}:{}", whoami::hostname().unwrap_or_else(|_| http.ip().to_string()), http.port())
 }

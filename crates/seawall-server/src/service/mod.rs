@@ -2,6 +2,7 @@
 
 mod alerts;
 mod clients;
+mod followers;
 mod memory;
 mod password;
 mod stop;
@@ -15,6 +16,7 @@ use seawall::Seawall;
 
 pub(crate) use self::alerts::{Alert, Alerts};
 pub(crate) use self::clients::Clients;
+pub(crate) use self::followers::Followers;
 pub(crate) use self::memory::{Account, MemoryBudget, Reservation};
 pub(crate) use self::password::Password;
 pub(crate) use self::stop::{Stop, StopWatcher};
@@ -25,6 +27,7 @@ pub(crate) struct Service {
     pub wall: Seawall,
     /// Replaced whole by a reload.
     pub routes: ArcSwap<Routes>,
+    pub followers: Followers,
     pub password: Option<Password>,
     pub clients: Clients,
     pub memory: Arc<MemoryBudget>,
@@ -47,6 +50,7 @@ impl Service {
         Arc::new(Self {
             wall,
             routes: ArcSwap::from_pointee(routes),
+            followers: Followers::default(),
             password: settings.password.as_deref().map(Password::new),
             clients: Clients::new(max_clients),
             memory: MemoryBudget::new(settings.client_memory),

@@ -1,5 +1,5 @@
-//! Real `seawall serve` processes under long load, and under faults. `scripts/faults` and
-//! `scripts/soak` make the long runs.
+//! Real `seawall serve` processes under long load, and under faults. `scripts/faults`,
+//! `scripts/soak`, `scripts/follow-faults` and `scripts/follow-speed` make the long runs.
 //!
 //! | Variable | Sets |
 //! |---|---|
@@ -7,6 +7,7 @@
 //! | `SEAWALL_SEED` | The schedule of faults |
 //! | `SEAWALL_BINARY` | The server to test, in place of this build's |
 
+mod following;
 mod garbage;
 mod soak;
 mod storms;

@@ -7,6 +7,7 @@ mod config;
 mod databases;
 mod failover;
 mod filters;
+mod following;
 mod http;
 mod init;
 mod key_types;

@@ -105,6 +105,7 @@ async fn the_demo_counts_far_fewer_queries_for_seawall_and_leaves_no_files() {
     assert!(matches!(row("Avalanche"), [10_000, 10_000, 1..=2_500]), "{output}");
     assert!(matches!(row("Hot key"), [100_000, 101..=100_000, 1..=101]), "{output}");
     assert_has(&output, "Seawall found the hot key: product:");
+    assert_has(output.split_once("UPDATE products").unwrap().1, r#""price_cents":999}"#);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 

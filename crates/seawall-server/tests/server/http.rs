@@ -122,7 +122,11 @@ async fn a_miss_that_the_application_will_load_is_not_counted_as_an_error() {
 #[tokio::test]
 async fn promtool_accepts_the_metrics_and_the_rules_and_the_docs_cover_both() {
     let origin = HttpOrigin::start().await;
-    let server = serve(&with_pages(&origin)).await;
+    // An empty file is a SQLite database.
+    let database = tempfile::NamedTempFile::new().unwrap();
+    let url = format!("sqlite://{}", database.path().display());
+    let followed = format!("[origin.shop]\nurl = '{url}'\nfollow_tags = ['products']");
+    let server = serve(&(with_pages(&origin) + &followed)).await;
     let metrics = body(&fetch(&server, "/metrics").await).to_owned();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("metrics");

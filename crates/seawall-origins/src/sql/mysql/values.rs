@@ -62,7 +62,7 @@ pub(super) fn cell<'a>(value: &'a Value, column: &Column) -> Cell<'a> {
     }
 }
 
-fn time(hours: u32, minute: u8, second: u8, micros: u32) -> String {
+pub(crate) fn time(hours: u32, minute: u8, second: u8, micros: u32) -> String {
     let fraction = format!(".{micros:06}");
     format!(
         "{hours:02}:{minute:02}:{second:02}{}",

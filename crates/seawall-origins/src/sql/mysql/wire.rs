@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use mysql_common::constants::{CapabilityFlags, Command, StatusFlags};
 use mysql_common::io::{ParseBuf, ReadMysqlExt};
 use mysql_common::packets::{
-    Column, ComStmtClose, ComStmtExecuteRequestBuilder, CommonOkPacket, ErrPacket,
+    Column, ComBinlogDump, ComStmtClose, ComStmtExecuteRequestBuilder, CommonOkPacket, ErrPacket,
     OkPacketDeserializer, StmtPacket,
 };
 use mysql_common::proto::codec::PacketCodec;
@@ -116,6 +116,12 @@ impl Wire {
     pub async fn reset(&mut self) -> Result<(), Error> {
         self.send(Command::COM_RESET_CONNECTION, "").await?;
         self.read().await.map(drop)
+    }
+
+    /// Each packet from now on is an event of the binlog.
+    pub async fn request_binlog(&mut self, id: u32, file: &str, offset: u32) -> Result<(), Error> {
+        let request = ComBinlogDump::new(id).with_filename(file.as_bytes()).with_pos(offset);
+        self.begin_command(&serialize(&request)).await
     }
 
     /// Asks the server to hang up, which it does once it has finished any statement.

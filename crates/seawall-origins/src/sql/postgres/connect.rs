@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -11,8 +12,9 @@ use seawall::url::Url;
 use tokio::net::lookup_host;
 use tokio::time::{Instant, timeout};
 use tokio_postgres::config::{LoadBalanceHosts, SslMode};
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::password;
@@ -31,6 +33,8 @@ const DETOUR_TIME: Duration = Duration::from_secs(30);
 pub(super) struct Connector {
     pub settings: Settings,
     pub tls: MakeRustlsConnect,
+    /// The same, for a connection that `tokio-postgres` doesn't make.
+    pub plain_tls: TlsConnector,
     mode: Mode,
     /// The position of that later host, and since when.
     detour: Mutex<Option<(usize, Instant)>>,
@@ -42,6 +46,8 @@ pub(super) struct Session {
     /// Carries the client's messages. It says goodbye and ends when the client is dropped.
     pub task: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
     pub peer: Peer,
+    /// What it logged in with.
+    pub config: Config,
 }
 
 /// Where a session is connected to.
@@ -57,8 +63,8 @@ impl Connector {
         let mut tls = remote.tls.client_config()?;
         // `sslnegotiation=direct` needs this.
         tls.alpn_protocols = vec![b"postgresql".into()];
-        let tls = MakeRustlsConnect::new(tls);
-        Ok(Self { settings, tls, mode: remote.tls.mode, detour: Mutex::default() })
+        let (plain_tls, tls) = (Arc::new(tls.clone()).into(), MakeRustlsConnect::new(tls));
+        Ok(Self { settings, tls, plain_tls, mode: remote.tls.mode, detour: Mutex::default() })
     }
 
     pub async fn connect(&self) -> Result<Session, Failure> {
@@ -71,6 +77,12 @@ impl Connector {
             }
             role => self.to_any_host(role).await,
         }
+    }
+
+    /// A lone host is taken whatever it is, so that its being a standby can be reported.
+    pub async fn connect_to_primary(&self) -> Result<Session, Failure> {
+        self.to_any_host(if self.settings.hosts.len() > 1 { Role::Primary } else { Role::Any })
+            .await
     }
 
     async fn to_any_host(&self, role: Role) -> Result<Session, Failure> {
@@ -126,7 +138,7 @@ impl Connector {
         let (client, connection) = config.connect(self.tls.clone()).await.map_err(refusal)?;
         let task = AbortOnDropHandle::new(tokio::spawn(connection));
         check_role(&client, role).await?;
-        Ok(Session { client, task, peer })
+        Ok(Session { client, task, peer, config })
     }
 }
 

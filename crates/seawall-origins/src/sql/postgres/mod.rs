@@ -7,6 +7,8 @@ mod cancel;
 mod catalog;
 mod connect;
 mod password;
+mod primary;
+mod replication;
 mod row_security;
 mod settings;
 mod sql;
@@ -20,6 +22,8 @@ use bytes::BytesMut;
 pub(super) use catalog::{TABLES, describe, is_view};
 use futures_util::future::{BoxFuture, MaybeDone};
 use futures_util::{FutureExt, TryStreamExt};
+pub(crate) use primary::{Primary, literal};
+pub(crate) use replication::Replication;
 pub(super) use row_security::{check_emptiness, check_row_security};
 use seawall::url::Url;
 pub(super) use sql::batch;
@@ -51,8 +55,7 @@ impl Driver {
         let connector = Connector::new(remote)?;
         let begin = match &connector.settings.search_path {
             Some(path) => {
-                let path = path.replace('\\', "\\\\").replace('\'', "''");
-                format!("{BEGIN}; SELECT set_config('search_path', E'{path}', true)")
+                format!("{BEGIN}; SELECT set_config('search_path', {}, true)", literal(path))
             }
             None => BEGIN.to_owned(),
         };
@@ -60,7 +63,7 @@ impl Driver {
     }
 
     pub(super) async fn connect(&self) -> Result<Connection, Failure> {
-        let Session { client, task, peer } = self.connector.connect().await?;
+        let Session { client, task, peer, .. } = self.connector.connect().await?;
         let (client, driver) = (Arc::new(client), self.clone());
         Ok(Connection { client, task, peer, driver, begun: MaybeDone::Gone })
     }

@@ -36,6 +36,8 @@ pub(super) struct File {
     path: PathBuf,
     stamp: Stamp,
     stopped: Arc<AtomicBool>,
+    /// Tells this opening of the file from others, each of which counts its commits anew.
+    opening: u64,
 }
 
 enum Journal {
@@ -95,11 +97,18 @@ impl File {
         let (mut sqlite, journal) = opened.map_err(|failure| failure.in_connecting(remedy))?;
         let stop = stopped.clone();
         sqlite.progress_handler(STEPS_BETWEEN_LOOKS, Some(move || stop.load(Ordering::Relaxed)))?;
-        Ok(Self { sqlite, journal, path, stamp, stopped })
+        Ok(Self { sqlite, journal, path, stamp, stopped, opening: fastrand::u64(..) })
     }
 
     pub(super) fn reads_block_writes(&self) -> bool {
         matches!(self.journal, Journal::Rollback)
+    }
+
+    /// Changes with every commit.
+    pub(super) fn version(&mut self) -> Result<String, Failure> {
+        self.follow_path()?;
+        let commits: i64 = self.sqlite.query_row("PRAGMA data_version", [], |row| row.get(0))?;
+        Ok(format!("{} {commits}", self.opening))
     }
 
     pub(super) fn read(

@@ -6,6 +6,7 @@ mod sql;
 mod stamp;
 mod values;
 mod wal;
+mod watcher;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(super) use sql::{TABLES, batch, describe, describe_table};
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, spawn_blocking};
 pub(super) use values::parameters;
+pub(crate) use watcher::Watcher;
 
 use super::statement::{Rows, Statement};
 use crate::Failure;

@@ -7,7 +7,7 @@ mod shop;
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
@@ -51,6 +51,7 @@ pub async fn run() -> Result<()> {
         );
         say!("and the same reads from {CALLERS} callers.");
         demo.compare().await?;
+        demo.update(&shop).await?;
         if stays_up {
             return demo.stay_up(&shop).await;
         }
@@ -112,6 +113,31 @@ impl Demo<'_> {
         Ok([plain, protected])
     }
 
+    /// Shows a plain `UPDATE` reaching the cache.
+    async fn update(&self, shop: &Shop) -> Result<()> {
+        const KEY: &str = "product:42";
+        const SQL: &str = "UPDATE products SET price_cents = 999 WHERE id = 42";
+        let route = self.protected.0.named("product").context("the demo has a route")?;
+        let read = async || {
+            let value = route.get(KEY).await?.context("the product is missing")?;
+            anyhow::Ok(String::from_utf8_lossy(&value).into_owned())
+        };
+        let old = read().await?;
+        say!("\nSeawall also follows the database's changes, so nobody has to send DEL:");
+        say!("  GET {KEY}   {old}");
+        shop.run(SQL)?;
+        say!("  {SQL}");
+        let committed = Instant::now();
+        let new = loop {
+            match read().await? {
+                value if value == old => tokio::time::sleep(Duration::from_millis(1)).await,
+                value => break value,
+            }
+        };
+        say!("  GET {KEY}   {new}, {} ms later", committed.elapsed().as_millis());
+        Ok(())
+    }
+
     async fn stay_up(&self, shop: &Shop) -> Result<()> {
         let port = self.server.listen.port().context("the demo listens on TCP")?;
         let page = self.server.page_url();
@@ -121,7 +147,7 @@ impl Demo<'_> {
             ("GET product:42", "a row, as JSON"),
             ("GET product:999999", "nil, without a query"),
             ("SW.EXPLAIN product:42", "where it is cached, and for how long"),
-            ("DEL product:42", "invalidate it, as after a write"),
+            ("DEL product:42", "invalidate it by hand"),
         ] {
             say!("  redis-cli -p {port} {command:<24}# {effect}");
         }

@@ -65,6 +65,11 @@ impl Shop {
         transaction.commit()
     }
 
+    /// Writes as any other program would, with no word to Seawall.
+    pub fn run(&self, sql: &str) -> Result<()> {
+        Ok(Connection::open(self.database())?.execute_batch(sql)?)
+    }
+
     pub fn database(&self) -> PathBuf {
         self.folder.path().join("shop.db")
     }
@@ -83,6 +88,7 @@ http = "127.0.0.1:{http_port}"
 [origin.shop]
 url = {url}
 max_concurrency = {CONNECTIONS}
+follow = true
 
 [route.product]
 key = "product:{{id:int}}"

@@ -1,5 +1,6 @@
 //! `seawall init`: prints a config that serves a database's tables.
 
+mod follow;
 mod route;
 mod secrets;
 
@@ -8,8 +9,10 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use seawall_origins::follow::Subject;
 use seawall_origins::{Address, Client};
 
+use self::follow::Following;
 use self::route::{NoRoute, Route};
 use crate::config::secrets::expand_url;
 
@@ -40,29 +43,49 @@ pub async fn run(url: &str) -> Result<()> {
 
     let (origin, origin_url) = origin(&address, &url);
     let needs_password = origin_url.contains(PASSWORD_VARIABLE);
+    let (mut names, mut choices, mut subjects) = (HashSet::new(), Vec::new(), Vec::new());
+    for table in &tables {
+        let name = unique(&mut names, identifier(&table.name));
+        choices.push(match Route::choose(&database, &name, table).await {
+            Ok(route) => {
+                subjects.push(Subject::table_route(&name, &route.key, &table.name));
+                Ok((name, &table.name, route))
+            }
+            Err(NoRoute::Unreachable(failure)) => return Err(failure.into()),
+            Err(NoRoute::Because(reason)) => {
+                Err(one_line(&format!("No route for {}: {reason}.", table.name)))
+            }
+        });
+    }
+    if subjects.is_empty() {
+        let reasons = Vec::from_iter(choices.into_iter().filter_map(Result::err));
+        bail!("no table can have a route; write one with a `query`\n{}", reasons.join("\n"));
+    }
+
+    let Following { origin_lines, is_route_followed } =
+        Following::choose(&address, &subjects).await;
     let mut config = format!(
         "# Start with `seawall serve FILE`, then GET a key from port 6479 with any Redis client.\n\
          # Every client can read the columns listed here: remove what they shouldn't see.\n\n\
          # To share the cache among several servers:\n\
          # store = \"redis://127.0.0.1:6379\"\n\n\
-         [origin.{}]\nurl = {origin_url}\n",
+         [origin.{}]\nurl = {origin_url}\n{origin_lines}",
         toml_key(&origin)
     );
-    let (mut names, mut reasons) = (HashSet::new(), Vec::new());
-    for table in &tables {
-        let name = unique(&mut names, identifier(&table.name));
-        match Route::choose(&database, &name, table).await {
-            Ok(route) => config += &route_section(&name, &origin, &table.name, &route),
-            Err(NoRoute::Unreachable(failure)) => return Err(failure.into()),
-            Err(NoRoute::Because(reason)) => {
-                let reason = one_line(&format!("No route for {}: {reason}.", table.name));
-                config += &format!("\n# {reason}\n");
-                reasons.push(reason);
+    let mut is_route_followed = is_route_followed.into_iter();
+    for choice in choices {
+        match choice {
+            Ok((name, table, route)) => {
+                config += &route_section(&name, &origin, table, &route);
+                // Only following makes a filter safe from rows that are inserted without a DEL.
+                config += match is_route_followed.next() {
+                    Some(true) if route.can_filter => "filter = true\n",
+                    Some(false) => "follow = false\n",
+                    Some(true) | None => "",
+                };
             }
+            Err(reason) => config += &format!("\n# {reason}\n"),
         }
-    }
-    if reasons.len() == tables.len() {
-        bail!("no table can have a route; write one with a `query`\n{}", reasons.join("\n"));
     }
     std::io::stdout().write_all(config.as_bytes())?;
     if needs_password {

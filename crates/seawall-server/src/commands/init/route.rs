@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use seawall_origins::Failure;
-use seawall_origins::sql::{Class, Column, Database, RowsPerKey, Table, TableName, TableSettings};
+use seawall_origins::sql::{
+    Class, Column, Database, KeyList, ListPurpose, RowsPerKey, Table, TableName, TableSettings,
+};
 use seawall_origins::template::{Kind, Template};
 
 use super::secrets::looks_secret;
@@ -13,6 +15,8 @@ pub(super) struct Route {
     pub columns: Vec<String>,
     /// The columns that are left out.
     pub secret_columns: Vec<String>,
+    /// Whether its keys are compared exactly enough for a filter.
+    pub can_filter: bool,
 }
 
 pub(super) enum NoRoute {
@@ -74,7 +78,13 @@ impl Route {
             let trial = Table::new(database.clone(), &key, &settings, RowsPerKey::One);
             trial.check().await.map_err(|(_, failure)| failure)?;
             match trial.check_sample().await {
-                Ok(_) => return Ok(Self { key, columns, secret_columns }),
+                Ok(_) => {
+                    let table = Some(Arc::new(trial));
+                    let keys =
+                        KeyList::new(database.clone(), &key, None, table, ListPurpose::Filter);
+                    let can_filter = keys.check().await.is_ok();
+                    return Ok(Self { key, columns, secret_columns, can_filter });
+                }
                 // This message would quote a row, which has no place in a config.
                 Err((_, Failure::Data(_))) => {}
                 Err((_, failure)) => return Err(failure.into()),

@@ -14,6 +14,15 @@ import { MAX_SPAN, compact, drawChart } from "./chart.js";
  * @property {number} stale_reads
  * @property {number} shed_loads
  *
+ * @typedef {object} Following
+ * @property {string} origin
+ * @property {string | null} leader
+ * @property {boolean} is_leader
+ * @property {number} lag_seconds
+ * @property {boolean} is_stalled
+ * @property {number | null} last_gap
+ * @property {string[]} problems
+ *
  * @typedef {object} Stats
  * @property {string} version
  * @property {number} uptime_seconds
@@ -24,6 +33,7 @@ import { MAX_SPAN, compact, drawChart } from "./chart.js";
  * @property {{ entries: number, bytes: number }} local
  * @property {Route[]} routes
  * @property {{ name: string, running: number, queued: number, breaker_open: boolean }[]} origins
+ * @property {Following[]} following
  * @property {{ key: string, reads_per_second: number }[]} hot_keys
  * @property {{ time: string, kind: string, message: string }[]} alerts
  */
@@ -97,12 +107,15 @@ function draw(stats) {
     element("span", "number", `${compact(rate)}/s`),
   )));
   fill("store", ...storeRows(store));
-  fill("origins", ...stats.origins.map((origin) => row(
-    titled(origin.name, `${origin.running} running · ${origin.queued} queued`),
-    origin.breaker_open ? pill("bad", "Breaker open") : pill("good", "Breaker closed"),
-  )));
+  fill("origins", ...stats.origins.flatMap((origin) => [
+    row(
+      titled(origin.name, `${origin.running} running · ${origin.queued} queued`),
+      origin.breaker_open ? pill("bad", "Breaker open") : pill("good", "Breaker closed"),
+    ),
+    ...stats.following.filter((following) => following.origin === origin.name).map(followingRow),
+  ]));
   fill("alerts", ...stats.alerts.map((alert) => row(
-    element("time", "muted", new Date(alert.time).toLocaleString([], { dateStyle: "short", timeStyle: "medium" })),
+    element("time", "muted", dateAndTime(alert.time)),
     element("span", "pill", alert.kind.replaceAll("_", " ")),
     element("span", "grow", alert.message),
   )));
@@ -112,9 +125,10 @@ function draw(stats) {
  * @param {Stats} stats
  * @returns {[Tone, string]}
  */
-function health({ store, origins, ready, reload_failed: reloadFailed }) {
+function health({ store, origins, following, ready, reload_failed: reloadFailed }) {
   if (origins.some((origin) => origin.breaker_open)) return ["bad", "An origin is failing"];
   if (store.nodes_up < store.nodes) return ["bad", store.nodes_up ? "Part of the store is down" : "The store is down"];
+  if (following.some((it) => it.is_stalled)) return ["warn", "Following has stalled"];
   if (!ready) return ["warn", "Not ready"];
   if (reloadFailed) return ["warn", "The last reload failed"];
   return ["good", "Healthy"];
@@ -141,6 +155,22 @@ function routeRow(route) {
     element("td", "number optional", compact(route.stale_reads)),
     element("td", "number optional", compact(route.shed_loads)),
   );
+}
+
+/** @param {Following} following */
+function followingRow({ origin, leader, is_leader: isLeader, last_gap: lastGap, problems, ...lag }) {
+  const who = isLeader ? "This server follows" : `${leader ?? "No server"} follows`;
+  const gap = lastGap ? `last gap ${dateAndTime(1000 * lastGap)}` : "no gap";
+  const behind = lag.lag_seconds < 10 ? `${lag.lag_seconds.toFixed(1)} s` : duration(lag.lag_seconds);
+  return row(
+    titled(`Changes to ${origin}`, [who, gap, ...problems].join(" · ")),
+    pill(lag.is_stalled ? "bad" : "good", `Lag under ${behind}`),
+  );
+}
+
+/** @param {string | number} time */
+function dateAndTime(time) {
+  return new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 }
 
 /** @param {Stats["store"]} store */
