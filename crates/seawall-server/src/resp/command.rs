@@ -1,5 +1,7 @@
 //! Checks a request's arguments, and names what it asks for.
 
+use std::time::Duration;
+
 use arrayvec::ArrayVec;
 use seawall::MAX_KEY_LEN;
 
@@ -11,9 +13,10 @@ use super::reply::{Protocol, Reply};
 use super::set_values::{Unit, Write};
 use super::specs::Spec;
 use super::unsupported;
-use super::words::{is, number};
+use super::words::{is, millis, number};
 
 const MAX_KEYS: usize = 10_000;
+const MAX_HEARTBEAT: Duration = Duration::from_secs(3600);
 const DEFAULT_HOT_KEYS: usize = 10;
 
 pub(super) enum Command<'a> {
@@ -30,6 +33,9 @@ pub(super) enum Command<'a> {
     Write(&'a [u8], Write),
     Mset(Arguments<'a>),
     Ttl(&'a [u8], Unit),
+    /// Another command, and how often to show that its reply is still coming.
+    Heartbeat(Duration, Box<Command<'a>>),
+    Continue,
     HotKeys(usize),
     Explain(&'a [u8]),
     Hello {
@@ -122,6 +128,15 @@ impl<'a> Command<'a> {
             ("MSET", _) if all.len().is_multiple_of(2) => Self::Mset(all),
             ("TTL", &[key]) => Self::Ttl(key, Unit::Seconds),
             ("PTTL", &[key]) => Self::Ttl(key, Unit::Millis),
+            ("SW.HEARTBEAT", &[ms, name, ..]) => {
+                if ["SW.HEARTBEAT", "SW.CONTINUE", "MULTI", "QUIT"].iter().any(|it| is(name, it)) {
+                    return Ok(None);
+                }
+                rest.next();
+                let period = millis(ms, 1)?.min(MAX_HEARTBEAT);
+                Self::Heartbeat(period, Box::new(Self::parse(name, rest)?))
+            }
+            ("SW.CONTINUE", _) => Self::Continue,
             ("SW.HOTKEYS", []) => Self::HotKeys(DEFAULT_HOT_KEYS),
             ("SW.HOTKEYS", &[count]) => {
                 Self::HotKeys(number(count, 0)?.try_into().unwrap_or(usize::MAX))

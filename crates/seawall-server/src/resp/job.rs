@@ -1,6 +1,7 @@
 //! What a command hands to the pipeline: its reply, or the work that will make one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -40,6 +41,8 @@ pub(super) struct Job {
     pub space: Option<Arc<ReplySpace>>,
     /// The bytes that the work holds beyond those of its request.
     pub extra_size: usize,
+    /// How often the client wants a sign of life until the reply begins.
+    pub heartbeat: Option<Duration>,
 }
 
 impl Job {
@@ -52,6 +55,7 @@ impl Job {
         footprint: Footprint,
         work: impl Future<Output = Output> + Send + 'static,
     ) -> Self {
-        Self { footprint, work: work.boxed(), route: None, space: None, extra_size: 0 }
+        let work = work.boxed();
+        Self { footprint, work, route: None, space: None, extra_size: 0, heartbeat: None }
     }
 }

@@ -10,6 +10,7 @@
 //! | `handshake`, `reads`, `invalidations`, `leases`, `set_values`, `inspect` | Answer at once, or make a `job` |
 //! | `target`, `fetch`, `mget` | Find a key's route, and get values from its cache |
 //! | `pipeline`, `queue`, `order` | Run jobs side by side where the client can't tell, and reply in order |
+//! | `heartbeat` | Shows a client that asked for it that a late reply is still coming |
 //! | `reply_space` | Keeps the values that wait to be sent within the memory budget |
 //! | `reply`, `errors`, `unsupported` | Turn a reply into bytes |
 
@@ -19,6 +20,7 @@ mod connection;
 mod errors;
 mod fetch;
 mod handshake;
+mod heartbeat;
 mod inspect;
 mod invalidations;
 mod job;

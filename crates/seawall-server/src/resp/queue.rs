@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::buffer::Buffer;
+use super::heartbeat::Heartbeat;
 use super::job::{Job, Output, Work};
 use super::order::{Access, Footprint, Order, Start};
 use super::reply::{Protocol, Reply};
@@ -31,6 +32,8 @@ struct Slot {
     space: Option<Arc<ReplySpace>>,
     /// Once the work has ended: the parts of its reply that are yet to be written, last first.
     parts: Option<Vec<Reply>>,
+    /// Ends with the work, so that none is sent in the middle of a reply.
+    heartbeat: Option<Heartbeat>,
     protocol: Protocol,
     /// The replies to the requests between this job and the next.
     following: Vec<u8>,
@@ -95,7 +98,7 @@ impl Queue {
     }
 
     pub fn push(&mut self, job: Job, request_len: usize, protocol: Protocol) {
-        let Job { footprint, work, route, space, extra_size } = job;
+        let Job { footprint, work, route, space, extra_size, heartbeat } = job;
         let size = extra_size + request_len + JOB_OVERHEAD + KEY_OVERHEAD * footprint.key_count();
         self.fixed_size = self.size() + size;
         let (start, work) = self.order.add(&footprint, work);
@@ -106,6 +109,7 @@ impl Queue {
             route,
             space,
             parts: None,
+            heartbeat: heartbeat.map(Heartbeat::every),
             protocol,
             following: Vec::new(),
             size,
@@ -123,6 +127,11 @@ impl Queue {
         self.start(0);
         self.widen_window();
         self.collect(cx);
+        if output.is_empty()
+            && let Some(heartbeat) = &mut self.slots[0].heartbeat
+        {
+            return heartbeat.write_if_due(cx, output.end());
+        }
         self.write_due(output)
     }
 
@@ -133,6 +142,7 @@ impl Queue {
             running.filter(|job| !is_read(&self.slots[job.number - self.front_number])).collect();
         for slot in self.slots.iter_mut().filter(|slot| is_read(slot)) {
             (slot.work, slot.space, slot.parts) = (None, None, Some(Vec::new()));
+            slot.heartbeat = None;
         }
         self.is_aborted = false;
     }
@@ -165,6 +175,7 @@ impl Queue {
     fn collect(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some((number, output))) = self.running.poll_next_unpin(cx) {
             let slot = &mut self.slots[number - self.front_number];
+            slot.heartbeat = None;
             match output {
                 Output::Done(reply) => slot.parts = Some(vec![reply]),
                 Output::Partial(reply, rest) => {

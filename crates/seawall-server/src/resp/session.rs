@@ -69,7 +69,7 @@ impl Session {
         if self.authenticated { Limits::AFTER_AUTH } else { Limits::BEFORE_AUTH }
     }
 
-    /// Gives `request` exactly one reply, unless it is blank.
+    /// Gives `request` exactly one reply, unless it is blank or `SW.CONTINUE`.
     #[inline]
     pub fn handle(
         &mut self,
@@ -162,6 +162,14 @@ impl Session {
             Command::Write(key, write) => return set_values::write(routes, key, write),
             Command::Mset(words) => return set_values::mset(routes, words),
             Command::Ttl(key, unit) => return set_values::ttl(routes, key, unit),
+            Command::Heartbeat(period, command) => {
+                let mut answer = self.answer(*command, routes, pipeline)?;
+                if let Answer::Later(job) = &mut answer {
+                    job.heartbeat = Some(period);
+                }
+                return Ok(answer);
+            }
+            Command::Continue => return Ok(Answer::Written),
             Command::Explain(key) => return inspect::explain(routes, key),
             Command::HotKeys(count) => inspect::hot_keys(&service.wall, count),
 

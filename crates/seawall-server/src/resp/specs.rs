@@ -29,6 +29,7 @@ const fn spec(
 pub(super) const COMMANDS: &[Spec] = &[
     spec("GET", "key", 2, 1, "Reads a key, and loads it on a miss"),
     spec("MGET", "key [key ...]", -2, -1, "Reads many keys"),
+    spec("SW.HEARTBEAT", "ms command [argument ...]", -3, 0, "Runs a command, with signs of life"),
     spec("DEL", "key [key ...]", -2, -1, "Invalidates keys"),
     spec(
         "SW.LEASE",
@@ -91,6 +92,7 @@ pub(super) const COMMANDS: &[Spec] = &[
     spec("SW.CLEAR", "route", 2, 0, "Invalidates every key of a route"),
     spec("SW.HOTKEYS", "[count]", -1, 0, "Lists the hottest keys with their reads a second"),
     spec("SW.EXPLAIN", "key", 2, 1, "Gives a key's route, state and remaining life"),
+    spec("SW.CONTINUE", "", 1, 0, "Does nothing, and has no reply"),
     spec("MULTI", "", 1, 0, "Starts a transaction"),
     spec("EXEC", "", 1, 0, "Runs the transaction, without isolation"),
     spec("DISCARD", "", 1, 0, "Drops the transaction"),

@@ -20,6 +20,7 @@ impl Transaction {
         let max_len = Limits::AFTER_AUTH.request_len;
         let refusal = match command {
             Ok(Command::Multi) => return usage("MULTI calls can not be nested"),
+            Ok(Command::Heartbeat(..) | Command::Continue) => usage("a MULTI has no heartbeats"),
             Ok(_) if self.frames.len() + frame.len() <= max_len => {
                 self.frames.extend_from_slice(frame);
                 self.commands += 1;

@@ -5,6 +5,7 @@ mod catch_all;
 mod clients;
 mod command_line;
 mod dependencies;
+mod heartbeats;
 mod http;
 mod leases;
 mod lifecycle;
