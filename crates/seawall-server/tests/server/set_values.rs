@@ -93,3 +93,17 @@ async fn what_cannot_be_set_is_refused_with_a_code_that_clients_throw_for() {
     }
     server.await_log("Seawall loads the route product").await;
 }
+
+#[tokio::test]
+async fn a_loaded_number_keeps_its_dependencies_when_it_is_added_to() {
+    let server = serve(CATCH_ALL).await;
+    let mut client = Client::of(&server).await;
+    let lease = client.ask("SW.LEASE likes").await;
+    let token = lease.lines().last().unwrap();
+    assert_eq!(client.ask(&format!("SW.FILL likes {token} 5 TAGS post")).await, ONE);
+
+    assert_eq!(client.ask("INCR likes").await, ":6\r\n");
+    assert_eq!(client.ask("GET likes").await, bulk("6"));
+    assert_eq!(client.ask("SW.DELTAG post").await, ONE);
+    assert_eq!(client.ask("GET likes").await, NIL);
+}

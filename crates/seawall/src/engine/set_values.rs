@@ -102,9 +102,11 @@ impl SetValues<'_> {
                 _ if if_missing == IfMissing::Leave => return Ok(None),
                 _ => (amount, LONGEST),
             };
-            let (bytes, _) = self
-                .record(&Setting { body: sum.to_string().into(), ttl, tags: Vec::new() })
-                .await?;
+            // A loaded number keeps its dependencies, so that they still invalidate it.
+            let extras = self.body(&view).and(view.entry.content.as_ref()).map(|it| &it.extras);
+            let tags = extras.and_then(Option::as_ref).map_or(Vec::new(), |it| it.tags.clone());
+            let (bytes, _) =
+                self.record(&Setting { body: sum.to_string().into(), ttl, tags }).await?;
             if self
                 .swap(view.version.as_ref(), Write::Put { bytes, ttl: self.ttl(ttl), watch: false })
                 .await?
