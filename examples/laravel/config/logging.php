@@ -1,0 +1,8 @@
+<?php
+
+declare(strict_types=1);
+
+return [
+    'default' => 'file',
+    'channels' => ['file' => ['driver' => 'single', 'path' => storage_path('logs/shop.log')]],
+];
