@@ -84,9 +84,11 @@ trait Remembers
         };
 
         // In a transaction a hit is still a hit, and the database is asked about the transaction only on a miss.
-        $value = $store->transactions->areOpen() ? $store->get($key) : null;
+        $isInTransaction = $store->transactions->areOpen();
+        $value = $isInTransaction ? $store->get($key) : null;
+        $mayLease = $value === null && (!$isInTransaction || $store->transactions->allowLoad());
         // A callback may remember its own key, and would wait for itself.
-        if ($value === null && $store->transactions->allowLoad() && !ActiveLoads::has($wholeKey)) {
+        if ($mayLease && !ActiveLoads::has($wholeKey)) {
             $value = $store->client->remember($wholeKey, null, $loader, $stale);
         }
         if ($isLoaded) {

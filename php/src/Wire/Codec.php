@@ -10,9 +10,13 @@ use UnexpectedValueException;
 /** @internal Turns values into bytes and back. An integer is decimal text, so that the server can add to it. */
 final class Codec
 {
+    /** @var array{allowed_classes?: list<class-string>} */
+    private readonly array $options;
+
     /** @param ?list<class-string> $allowedClasses */
-    public function __construct(private readonly ?array $allowedClasses)
+    public function __construct(?array $allowedClasses)
     {
+        $this->options = $allowedClasses === null ? [] : ['allowed_classes' => $allowedClasses];
     }
 
     public function encode(mixed $value): string
@@ -30,14 +34,17 @@ final class Codec
             return (int) $bytes;
         }
         // Without a callback, an object whose class has gone would be returned as a `__PHP_Incomplete_Class`.
-        $callback = ini_set('unserialize_callback_func', self::class . '::refuseClass');
+        $mayHoldObject = str_contains($bytes, 'O:') || str_contains($bytes, 'C:');
+        $callback = $mayHoldObject ? ini_set('unserialize_callback_func', self::class . '::refuseClass') : false;
         try {
-            $value = @unserialize($bytes, ['allowed_classes' => $this->allowedClasses ?? true]);
+            $value = @unserialize($bytes, $this->options);
             return $value === false && $bytes !== 'b:0;' ? Unreadable::Value : $value;
         } catch (Throwable) {
             return Unreadable::Value;
         } finally {
-            ini_set('unserialize_callback_func', (string) $callback);
+            if ($callback !== false) {
+                ini_set('unserialize_callback_func', $callback);
+            }
         }
     }
 

@@ -18,6 +18,7 @@ final class Connection
 {
     /** What the server sends while a reply is late. None of our commands has this as its reply. */
     private const HEARTBEAT = [];
+    private const UNSENT = 'the command could not be sent';
 
     /** A command-line process has no next request, and its forks must not find its sockets in phpredis's pool. */
     private static bool $persists = PHP_SAPI !== 'cli';
@@ -75,12 +76,15 @@ final class Connection
             // A read may wait seconds for another caller's load. Heartbeats tell that from a frozen server.
             $words = ['SW.HEARTBEAT', $this->heartbeatMs, ...$command];
             $redis->clearLastError();
-            $redis->pipeline();
-            $reply = $this->hasGreeted ? self::exchange($redis, $words)[0] : $this->greet($redis, $words);
+            $reply = match (true) {
+                !$this->hasGreeted => $this->greet($redis, $words),
+                // This is every hit. Its reply is never nil, so it can do without what `exchange` costs.
+                $command[0] === 'SW.LEASE' => self::neverNil($redis, @$redis->rawCommand(...$words)),
+                default => self::exchange($redis->pipeline(), $words)[0],
+            };
             while ($reply === self::HEARTBEAT) {
                 // phpredis reads only after it has written, so it writes a command that has no reply of its own.
-                $redis->pipeline();
-                $reply = self::exchange($redis, ['SW.CONTINUE'])[0];
+                $reply = self::exchange($redis->pipeline(), ['SW.CONTINUE'])[0];
             }
             // phpredis throws for most errors, but gives false for one whose code is ERR.
             if ($reply === false && $redis->getLastError() !== null) {
@@ -137,7 +141,7 @@ final class Connection
     public function isOpen(): bool
     {
         // A forked child that used its parent's socket would read the parent's replies.
-        if ($this->awaitsReply || $this->process !== getmypid()) {
+        if ($this->awaitsReply || (!self::$persists && $this->process !== getmypid())) {
             $this->close();
         }
         return $this->redis !== null;
@@ -185,6 +189,7 @@ final class Connection
     private function greet(Redis $redis, array $command): mixed
     {
         $word = (string) hrtime(true);
+        $redis->pipeline();
         if ($this->address->password !== null) {
             $redis->auth($this->address->password);
         }
@@ -208,7 +213,13 @@ final class Connection
     private static function exchange(Redis $redis, array $command): array
     {
         $redis->rawCommand(...$command);
-        return @$redis->exec() ?: throw new RedisException('the command could not be sent');
+        return @$redis->exec() ?: throw new RedisException(self::UNSENT);
+    }
+
+    /** @return array<mixed> */
+    private static function neverNil(Redis $redis, mixed $reply): array
+    {
+        return is_array($reply) ? $reply : throw new RedisException($redis->getLastError() ?? self::UNSENT);
     }
 
     /** Tells the server's own errors from a failure to reach it, and closes the connection unless it is in step. */

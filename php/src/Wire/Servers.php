@@ -118,8 +118,9 @@ final class Servers
         foreach ($this->addresses as $index => $address) {
             try {
                 $connection = self::$connections[$address->id] ?? null;
-                if ($connection?->isOpen() || $this->outage($address)->allowsAttempt()) {
-                    $result = $this->on($address, $action);
+                $connection = $connection?->isOpen() ? $connection : null;
+                if ($connection !== null || $this->outage($address)->allowsAttempt()) {
+                    $result = $this->on($address, $connection, $action);
                     if ($index > 0) {
                         // The rest of the request stays here, so that it reads its own writes.
                         array_unshift($this->addresses, ...array_splice($this->addresses, $index, 1));
@@ -150,7 +151,7 @@ final class Servers
         } catch (NoServer $error) {
             foreach ($skipped as $address) {
                 try {
-                    return $this->on($address, $action);
+                    return $this->on($address, null, $action);
                 } catch (NoServer) {
                     continue;
                 }
@@ -164,13 +165,12 @@ final class Servers
      * @param Closure(Connection): T $action
      * @return T
      */
-    private function on(Address $address, Closure $action): mixed
+    private function on(Address $address, ?Connection $connection, Closure $action): mixed
     {
         $start = hrtime(true);
-        for ($attempt = 1;; $attempt++) {
+        for ($attempt = 1;; $attempt++, $connection = null) {
             try {
-                $connection = self::$connections[$address->id] ?? null;
-                return $action($connection?->isOpen() ? $connection : $this->connect($address));
+                return $action($connection ?? $this->connect($address));
             } catch (NoServer $error) {
                 $wasSilent = (hrtime(true) - $start) / 1e9 > $this->timeout * self::PROBE_SHARE * 0.9;
                 if ($wasSilent) {
