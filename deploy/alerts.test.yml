@@ -4,6 +4,8 @@ tests:
   - name: a healthy server raises nothing
     interval: 30s
     input_series:
+      - { series: 'seawall_loads_total{route="product"}', values: 0+100x20 }
+      - { series: 'seawall_failed_loads_total{route="product"}', values: 0+1x20 }
       - { series: 'up{job="seawall"}', values: 1+0x20 }
       - { series: 'seawall_reads_total{route="product",outcome="local_hit"}', values: 0+1000x20 }
       - { series: 'seawall_reads_total{route="product",outcome="error"}', values: 0+1x20 }
@@ -27,6 +29,12 @@ tests:
   - name: each trouble raises its alert
     interval: 30s
     input_series:
+      - { series: 'seawall_loads_total{route="product"}', values: 0+100x20 }
+      - { series: 'seawall_failed_loads_total{route="product"}', values: 0+50x20 }
+      - { series: 'seawall_alerts_total{kind="loads_time_out"}', values: 1+0x20 }
+      - { series: 'seawall_alerts_total{kind="too_many_dependencies"}', values: 1+0x20 }
+      - { series: 'seawall_alerts_total{kind="store_rolled_back"}', values: 1+0x20 }
+      - { series: 'seawall_alerts_total{kind="unsupported_command"}', values: 1+0x20 }
       - { series: 'up{job="seawall"}', values: 0+0x20 }
       - { series: 'seawall_reads_total{route="product",outcome="local_hit"}', values: 0+1000x20 }
       - { series: 'seawall_reads_total{route="product",outcome="error"}', values: 0+50x20 }
@@ -47,4 +55,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 10m
-        exp_samples: [{ labels: "{}", value: 14 }]
+        exp_samples: [{ labels: "{}", value: 19 }]

@@ -46,6 +46,46 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} misses more than its origin can serve"
 
+      - alert: SeawallLoadsFailing
+        expr: rate(seawall_failed_loads_total[5m]) / rate(seawall_loads_total[5m]) > 0.05
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the loads of {{ $labels.route }} fail"
+
+      # A kind's series begins with its first alert, which `increase` alone would miss.
+      - alert: SeawallLoadsTimeOut
+        expr: |
+          increase(seawall_alerts_total{kind="loads_time_out"}[15m]) > 0
+            or (seawall_alerts_total{kind="loads_time_out"} unless seawall_alerts_total{kind="loads_time_out"} offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "Loads on {{ $labels.instance }} outlast their timeout, and are never cached"
+
+      - alert: SeawallTooManyDependencies
+        expr: |
+          increase(seawall_alerts_total{kind="too_many_dependencies"}[15m]) > 0
+            or (seawall_alerts_total{kind="too_many_dependencies"} unless seawall_alerts_total{kind="too_many_dependencies"} offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "A value on {{ $labels.instance }} has too many dependencies to be cached"
+
+      - alert: SeawallStoreRolledBack
+        expr: |
+          increase(seawall_alerts_total{kind="store_rolled_back"}[15m]) > 0
+            or (seawall_alerts_total{kind="store_rolled_back"} unless seawall_alerts_total{kind="store_rolled_back"} offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "A node of the store went back in time, and its loaded values were invalidated"
+
+      - alert: SeawallUnsupportedCommands
+        expr: |
+          increase(seawall_alerts_total{kind="unsupported_command"}[15m]) > 0
+            or (seawall_alerts_total{kind="unsupported_command"} unless seawall_alerts_total{kind="unsupported_command"} offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "Clients of {{ $labels.instance }} send commands that Seawall doesn't offer"
+
       - alert: SeawallRefreshesFailing
         expr: rate(seawall_failed_refreshes_total[2m]) > 0
         for: 5m

@@ -2,6 +2,7 @@
 //
 //     cd examples/node && npm install && node shop.js
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient, createClientPool } from "redis";
 
@@ -15,6 +16,12 @@ const cache = await createClient({ url }).connect();
 const leases = createClientPool({ url }, { maximum: Infinity, acquireTimeout: 0 });
 await leases.connect();
 
+/** @type {AsyncLocalStorage<string[]>} While a loader runs, the words that name its load. */
+const within = new AsyncLocalStorage();
+
+/** Stands for a time-out, a lost connection or overload. */
+class ServiceDown extends Error {}
+
 /**
  * Gives the key's value. However many processes miss it, one calls `load`.
  * @param {string} key
@@ -25,15 +32,21 @@ async function remember(key, load) {
   // The connection is kept until the fill, since the lease would end if the pool closed it as idle.
   return await leases.execute(async (connection) => {
     /** @type {[string | null, string | null]} */
-    const [value, token] = await connection.sendCommand(["SW.LEASE", key]);
+    const [value, token] = await connection.sendCommand(["SW.LEASE", key, ...(within.getStore() ?? [])]);
     if (token === null) return value;
     let fresh;
     try {
-      fresh = await load();
+      fresh = await within.run(["WITHIN", token], load);
     } catch (error) {
-      await connection.sendCommand(["SW.FAIL", key, token]);
-      if (value === null) throw error;
-      return value; // stale, and better than an error
+      // The origin's own failure counts towards its breaker. The reply is a stale value, or an error.
+      if (error instanceof ServiceDown) {
+        /** @type {string | null} */
+        const stale = await connection.sendCommand(["SW.FAIL", key, token, "ORIGIN"]);
+        return stale;
+      }
+      // Any other is this caller's own, so the next caller loads.
+      await connection.sendCommand(["SW.RELEASE", key, token]);
+      throw error;
     }
     await connection.sendCommand(fresh === null ? ["SW.ABSENT", key, token] : ["SW.FILL", key, token, fresh]);
     return fresh;
@@ -47,7 +60,7 @@ let serviceIsUp = true;
 /** @param {string} currency */
 function rate(currency) {
   return remember(`rate:${currency}`, async () => {
-    if (!serviceIsUp) throw new Error("the rate service is down");
+    if (!serviceIsUp) throw new ServiceDown("the rate service is down");
     console.log(`loading ${currency}`);
     return rates.get(currency) ?? null;
   });

@@ -22,15 +22,26 @@ function send(Redis $cache, string ...$words): mixed
  */
 function remember(Redis $cache, string $key, callable $load): ?string
 {
-    [$value, $token] = send($cache, 'SW.LEASE', $key);
+    // While a loader runs, the words that name its load.
+    static $within = [];
+    [$value, $token] = send($cache, 'SW.LEASE', $key, ...$within);
     if ($token === false) {
         return $value === false ? null : $value;
     }
+    [$outer, $within] = [$within, ['WITHIN', $token]];
     try {
         $fresh = $load();
+    } catch (RuntimeException) {
+        // Here that stands for a time-out, a lost connection or overload.
+        // The origin's own failure counts towards its breaker. The reply is a stale value, or an error.
+        $stale = send($cache, 'SW.FAIL', $key, $token, 'ORIGIN');
+        return $stale === false ? null : $stale;
     } catch (Throwable $error) {
-        send($cache, 'SW.FAIL', $key, $token);
-        return $value === false ? throw $error : $value; // stale, and better than an error
+        // Any other is this caller's own, so the next caller loads.
+        send($cache, 'SW.RELEASE', $key, $token);
+        throw $error;
+    } finally {
+        $within = $outer;
     }
     send($cache, ...($fresh === null ? ['SW.ABSENT', $key, $token] : ['SW.FILL', $key, $token, $fresh]));
     return $fresh;
@@ -74,7 +85,7 @@ usleep(2_100_000);
 echo "in the outage: {$rate('EUR')}\n";
 try {
     $rate('JPY');
-} catch (RuntimeException | RedisException) { // our own load failed, or another caller's did
+} catch (RedisException) { // our own load failed, or another caller's did
     echo "never cached: unavailable\n";
 }
 send($cache, 'DEL', 'rate:EUR');

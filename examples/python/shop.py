@@ -10,28 +10,56 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
+from typing import cast
 
 import redis
 
 port = int(os.environ.get("SEAWALL_PORT", "6479"))
 # A read can wait for a load, so allow more than the route's `wait` (10 s).
-cache = redis.Redis(host="127.0.0.1", port=port, decode_responses=True, socket_timeout=15)
+pool = redis.BlockingConnectionPool(
+    max_connections=10, host="127.0.0.1", port=port, decode_responses=True, socket_timeout=15
+)
+shared = redis.Redis(connection_pool=pool)
+# While a loader runs: its connection, and its token.
+loading: ContextVar[tuple[redis.Redis, str] | None] = ContextVar("loading", default=None)
+
+
+def get(key: str) -> str | None:
+    """A plain read, which a loader may make too."""
+    if outer := loading.get():
+        return cast("str | None", outer[0].execute_command("SW.GET", key, "WITHIN", outer[1]))
+    return cast("str | None", shared.get(key))
 
 
 def remember(key: str, load: Callable[[], str | None]) -> str | None:
     """Gives the key's value. However many processes miss it, one calls `load`."""
+    if outer := loading.get():
+        return remember_on(outer[0], key, load, "WITHIN", outer[1])
+    # One connection serves from the lease to the fill, and every read between them. If it went back
+    # to the pool, callers who wait for this load could take them all, and leave none for the fill.
+    with shared.client() as connection:
+        return remember_on(connection, key, load)
+
+
+def remember_on(connection: redis.Redis, key: str, load: Callable[[], str | None], *within: str) -> str | None:
     value: str | None
-    value, token = cache.execute_command("SW.LEASE", key)
+    value, token = connection.execute_command("SW.LEASE", key, *within)
     if token is None:
         return value
+    entered = loading.set((connection, token))
     try:
         fresh = load()
-    except Exception:
-        cache.execute_command("SW.FAIL", key, token)
-        if value is None:
-            raise
-        return value  # stale, and better than an error
-    cache.execute_command(*(("SW.ABSENT", key, token) if fresh is None else ("SW.FILL", key, token, fresh)))
+    except (ConnectionError, TimeoutError):
+        # The origin's own failure counts towards its breaker. The reply is a stale value, or an error.
+        return cast("str | None", connection.execute_command("SW.FAIL", key, token, "ORIGIN"))
+    except BaseException:
+        # Any other is this caller's own, so the next caller loads.
+        connection.execute_command("SW.RELEASE", key, token)
+        raise
+    finally:
+        loading.reset(entered)
+    connection.execute_command(*(("SW.ABSENT", key, token) if fresh is None else ("SW.FILL", key, token, fresh)))
     return fresh
 
 
@@ -52,7 +80,7 @@ def rate(currency: str) -> str | None:
 
 # A route: Seawall queries the database, and a row arrives as JSON.
 for product_id in (1, 999):
-    row = cache.get(f"product:{product_id}")
+    row = get(f"product:{product_id}")
     print(f"product {product_id}:", "none" if row is None else json.loads(row)["name"])
 
 # Your own loader: the second read doesn't load.
@@ -61,7 +89,7 @@ print("rate:", rate("EUR"))
 
 # Write first, then invalidate. A product's row is no different: commit, then DEL product:1.
 rates["EUR"] = "0.95"
-cache.delete("rate:EUR")
+shared.delete("rate:EUR")
 print("after the write:", rate("EUR"))
 
 # An outage: an expired value is still served, and without one there is an error, never "none".
@@ -70,6 +98,6 @@ time.sleep(2.1)
 print("in the outage:", rate("EUR"))
 try:
     rate("JPY")
-except (ConnectionError, redis.ResponseError):  # our own load failed, or another caller's did
+except redis.ResponseError:  # our own load failed, or another caller's did
     print("never cached: unavailable")
-cache.delete("rate:EUR")
+shared.delete("rate:EUR")

@@ -77,6 +77,10 @@ enum Command {
     #[command(hide = true)]
     Hold { order: String },
     #[command(hide = true)]
+    HoldDependent { order: String },
+    #[command(hide = true)]
+    Count { order: String },
+    #[command(hide = true)]
     Case { order: String },
     #[command(hide = true)]
     Peer { order: String },
@@ -106,6 +110,12 @@ async fn main() -> anyhow::Result<()> {
         Command::HotKeys => hot_keys::run(Trace::all_in(traces)?).await,
         Command::Filter => filter::run(rounds).await,
         Command::Hold { order } => reply(table::memory::hold(serde_json::from_str(&order)?).await?),
+        Command::HoldDependent { order } => {
+            reply(table::dependencies::hold(serde_json::from_str(&order)?).await?)
+        }
+        Command::Count { order } => {
+            reply(table::counter::count(serde_json::from_str(&order)?).await?)
+        }
         Command::Case { order } => {
             let (face, case) = serde_json::from_str(&order)?;
             reply(sizes::case::measure(face, case).await)

@@ -28,7 +28,9 @@ pub fn query(route: &str) -> &'static str {
 }
 
 async fn start(stage: Stage, callers: &[usize]) -> (Store, Postgres, Fleet) {
-    let (store, postgres) = join!(Store::start(stage.store), Postgres::start());
+    let (store, mut postgres) = join!(Store::start(stage.store), Postgres::start());
+    postgres.run("alter system reset max_connections").await;
+    postgres.restart().await;
     for table in ["users", "orders"] {
         let rows = "select id, 'text' as body from generate_series(0, 9999) as id";
         postgres

@@ -1,6 +1,8 @@
 //! Seawall beside its peers, path by path, each with its target.
 
 mod cold_start;
+pub mod counter;
+pub mod dependencies;
 mod eviction;
 mod local;
 pub mod memory;
@@ -35,6 +37,10 @@ pub enum Row {
     Server,
     /// Memory for each local entry
     Memory,
+    /// Values with 10 and 1,000 dependencies, beside one with none
+    Dependencies,
+    /// 16 processes increment one counter
+    Counter,
 }
 
 pub async fn run(rows: &[Row], rounds: usize, traces: Option<&Path>) -> anyhow::Result<()> {
@@ -54,6 +60,8 @@ pub async fn run(rows: &[Row], rounds: usize, traces: Option<&Path>) -> anyhow::
             Row::Miss => store::misses(&scores).await?,
             Row::ColdStart => cold_start::run(&scores).await,
             Row::Server => server::run(&scores).await?,
+            Row::Dependencies => dependencies::run(&scores).await?,
+            Row::Counter => counter::run(&scores).await?,
             Row::Memory => memory::run(&scores).await?,
         }
     }

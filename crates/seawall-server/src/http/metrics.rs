@@ -37,7 +37,8 @@ const SERVER_METRICS: &[Metric<Stats>] = &[
 
 #[rustfmt::skip]
 const ORIGIN_METRICS: &[Metric<Origin>] = &[
-    ("origin_running", Gauge, "Queries running.", |o| o.running as u64),
+    ("origin_running", Gauge, "Loads running, or leased.", |o| o.running as u64),
+    ("origin_places", Gauge, "This server's part of the fleet's places.", |o| o.places as u64),
     ("origin_queued", Gauge, "Loads waiting for their turn.", |o| o.queued as u64),
     ("origin_breaker_open", Gauge, "1 while the breaker is open.", |o| o.breaker_open.into()),
 ];

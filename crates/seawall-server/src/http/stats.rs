@@ -21,6 +21,7 @@ pub(super) const ROUTE_COUNTERS: &[RouteCounter] = &[
     ("absent_reads", "Reads of keys that don't exist.", |s| s.absent),
     ("stale_reads", "Reads answered with a value past its TTL.", |s| s.stale),
     ("loads", "Keys loaded.", |s| s.loads),
+    ("leases", "Tokens given to applications.", |s| s.leases),
     ("failed_loads", "Loads that failed or timed out.", |s| s.failed_loads),
     ("origin_queries", "Queries to the origin; a batch is one.", |s| s.origin_calls),
     ("refreshes", "Loads started before a key expired, or while it was served stale.", |s| s.refreshes),
@@ -101,6 +102,7 @@ pub(super) struct RouteStats {
 pub(super) struct Origin {
     pub name: String,
     pub running: usize,
+    pub places: usize,
     pub queued: usize,
     pub breaker_open: bool,
 }
@@ -115,14 +117,12 @@ impl Stats {
     pub fn of(service: &Service) -> Self {
         let (routes, status, clients) =
             (service.routes.load(), service.wall.status(), &service.clients);
-        let origins = routes.origins().map(|(name, origin)| {
-            let stats = origin.stats();
-            Origin {
-                name: name.to_owned(),
-                running: stats.running,
-                queued: stats.queued,
-                breaker_open: stats.breaker_open,
-            }
+        let origins = routes.origin_stats().map(|(name, stats)| Origin {
+            name,
+            running: stats.running,
+            places: stats.places,
+            queued: stats.queued,
+            breaker_open: stats.breaker_open,
         });
         let hot_keys = service.wall.hot_keys().into_iter().take(HOT_KEYS);
         Self {

@@ -147,6 +147,13 @@ impl Routes {
         self.origins.iter().map(|origin| (origin.settings.name.as_str(), &origin.guard))
     }
 
+    /// What each origin is doing. A route that names none has its own, called `route/NAME`.
+    pub fn origin_stats(&self) -> impl Iterator<Item = (String, seawall::OriginStats)> {
+        let named = self.origins().map(|(name, origin)| (name.to_owned(), origin.stats()));
+        let alone = self.routes.iter().filter(|route| route.origin.is_none());
+        named.chain(alone.map(|it| (format!("route/{}", it.name), it.cache.origin_stats())))
+    }
+
     /// Loads the keys of each `warm_query`, once.
     pub async fn warm_up(&self) {
         for route in &self.routes {

@@ -35,7 +35,14 @@ foreach (['connect', 'pconnect', 'pconnect'] as $method) {
             same(strtok($error->getMessage(), ' '), $code);
         }
     }
+    same($redis->set('own:lock', 'me', ['nx', 'ex' => 60]), true);
+    same($redis->set('own:lock', 'you', ['nx', 'ex' => 60]), false);
+    same($redis->rawCommand('SW.DELIF', 'own:lock', 'me'), 1);
+    same($redis->setex('own:hits', 60, '0'), true);
+    same($redis->multi()->incr('own:hits')->incrBy('own:hits', 9)->expire('own:hits', 5)->exec(), [1, 10, true]);
+
     $unsupported = [
+        fn () => $redis->set('product:1', 'value'),
         fn () => $redis->hSet('own:a', 'field', 'value'),
         fn () => $redis->eval('return 1'),
         fn () => $redis->flushDB(),

@@ -129,6 +129,7 @@ async fn the_leases_of_a_transaction_share_a_place_and_fail_one_by_one() {
     let kinds = Vec::from_iter(kinds.filter_map(|line| line.split(' ').next())).join(" ");
     assert_eq!(kinds, "*7 *2 -UNAVAILABLE -NOROUTE *2 :1 *2 *2 *2 *2", "{reply}");
     assert_eq!(stats(&server).await["origins"][0]["running"], 1);
+    assert_eq!(stats(&server).await["origins"][0]["places"], 1);
     for (key, token) in ["a", "b", "c", "d", "e"].iter().zip(tokens_in(reply)) {
         assert_eq!(client.ask(&format!("SW.FILL own:{key} {token} value")).await, ONE);
     }
@@ -218,6 +219,8 @@ async fn only_failures_of_the_origin_open_the_breaker_and_the_catch_all_has_none
 
     let metrics = fetch(&first, "/metrics").await;
     assert_has(&metrics, r#"seawall_origin_breaker_open{origin="app"} 1"#);
+    assert_has(&metrics, r#"seawall_origin_breaker_open{origin="route/any"} 0"#);
+    assert_has(&metrics, r#"seawall_leases_total{route="any"} 20"#);
     assert_has(&metrics, r#"seawall_failed_loads_total{route="any"} 20"#);
     assert_has(&metrics, r#"seawall_reads_total{route="any",outcome="error"} 20"#);
 }

@@ -200,3 +200,45 @@ async fn the_status_page_shows_a_troubled_server_in_chromium() {
         () = traffic => unreachable!(),
     }
 }
+
+#[tokio::test]
+async fn the_python_example_serves_more_threads_than_it_has_connections_or_places() {
+    let server = serve(&crate::budget::with_places(2)).await;
+    let example = std::fs::read_to_string(repository().join("examples/python/shop.py")).unwrap();
+    let program = example.split_once("# Stands for").unwrap().0.to_owned()
+        + r#"
+from concurrent.futures import ThreadPoolExecutor
+loads = []
+def read(key):
+    def load():
+        loads.append(time.sleep(0.2))
+        return remember(f"own:inner{key}", lambda: get("own:none") or "inner")
+    return remember(f"own:{key}", load)
+values = list(ThreadPoolExecutor(24).map(read, [0] * 12 + [1, 2, 3, 4] * 3))
+print(len(loads), *set(values))"#;
+    let mut python = python();
+    python.env("SEAWALL_PORT", server.port().to_string()).args(["-c", &program]);
+    assert_eq!(run(&mut python).await, "5 inner\n");
+}
+
+#[tokio::test]
+async fn callers_who_share_one_connection_are_served_in_turn_within_the_cap() {
+    let (_redis, first, second) = two_servers(&crate::budget::with_places(8)).await;
+    let program = r#"import { setTimeout as sleep } from "node:timers/promises";
+        import { Redis } from "ioredis";
+        let [running, most] = [0, 0];
+        const clients = process.argv.slice(1).map((url) => new Redis(url));
+        const fills = await Promise.all(Array.from({ length: 300 }, async (_, id) => {
+          const [, token] = await clients[id % 2].call("SW.LEASE", `own:${id}`);
+          most = Math.max(most, ++running);
+          await sleep(30);
+          running--;
+          return clients[id % 2].call("SW.FILL", `own:${id}`, token, "value");
+        }));
+        console.log(most, ...new Set(fills));
+        process.exit();"#;
+    let mut node = Command::new("node");
+    node.current_dir(script("")).env("NO_COLOR", "1");
+    node.args(["--input-type=module", "-e", program, &first.url(), &second.url()]);
+    assert_eq!(run(&mut node).await, "8 1\n");
+}

@@ -107,7 +107,10 @@ async fn metrics_and_stats_count_what_happened() {
     assert_eq!((&page["reads"]["local_hit"], &page["origin_queries"]), (&json!(2), &json!(3)));
     assert_eq!(
         stats["origins"],
-        json!([{"name": "site", "running": 0, "queued": 0, "breaker_open": false}])
+        json!([
+            {"name": "site", "running": 0, "places": 32, "queued": 0, "breaker_open": false},
+            {"name": "route/own", "running": 0, "places": 32, "queued": 0, "breaker_open": false},
+        ])
     );
 }
 
@@ -127,6 +130,8 @@ async fn promtool_accepts_the_metrics_and_the_rules_and_the_docs_cover_both() {
     let url = format!("sqlite://{}", database.path().display());
     let followed = format!("[origin.shop]\nurl = '{url}'\nfollow_tags = ['products']");
     let server = serve(&(with_pages(&origin) + &followed)).await;
+    // Alerts have no series until the first.
+    Client::of(&server).await.ask("FLUSHALL").await;
     let metrics = body(&fetch(&server, "/metrics").await).to_owned();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("metrics");

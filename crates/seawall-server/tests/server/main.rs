@@ -4,6 +4,7 @@ mod budget;
 mod catch_all;
 mod clients;
 mod command_line;
+mod databases;
 mod dependencies;
 mod heartbeats;
 mod http;

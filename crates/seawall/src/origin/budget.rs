@@ -106,6 +106,12 @@ impl Budget {
         if self.is_overrun(limits) { named.collect() } else { Vec::new() }
     }
 
+    /// Whether `process` holds a place that no hung load has, and so is having its turn.
+    pub fn has_turn(&self, process: u64, limits: Places) -> bool {
+        let Claim { all, slow, .. } = self.claim(process);
+        all.held > if self.is_overrun(limits) { slow.held } else { 0 }
+    }
+
     pub fn name_slow_cache(&mut self, process: u64, cache: u32) {
         for claim in self.claims.iter_mut().filter(|claim| claim.process == process) {
             claim.slow_cache = cache;

@@ -266,7 +266,8 @@ impl Claimant {
     fn adopt(&mut self, gate: &Gate, allowed: Places, told: &News, probe: Option<u32>) {
         let (now, claim) = (Instant::now(), self.budget.claim(self.process));
         self.is_offline = false;
-        self.holding_since = (claim.all.held > 0).then(|| self.holding_since.unwrap_or(now));
+        let has_turn = self.budget.has_turn(self.process, self.limits);
+        self.holding_since = has_turn.then(|| self.holding_since.unwrap_or(now));
         let mut state = gate.state.lock();
         state.is_crowded = self.is_crowded();
         let State { queue, health, is_contended, .. } = &mut *state;

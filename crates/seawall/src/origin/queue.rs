@@ -93,7 +93,8 @@ impl<W> LaneState<W> {
     }
 
     fn is_slow_here(&self, now: Instant) -> bool {
-        self.latency >= SLOW || self.running > 0 && now - self.progressed >= SLOW
+        // With nothing running it may begin one load, or it could never show that it has recovered.
+        self.running > 0 && (self.latency >= SLOW || now - self.progressed >= SLOW)
     }
 }
 
@@ -152,7 +153,7 @@ impl<W> Queue<W> {
 
     /// Of the caches that this process has found slow, the one with the most places.
     pub fn slowest_cache(&self, now: Instant) -> Option<u32> {
-        let slow = self.slow_lanes(now).filter(|lane| lane.running > 0 && lane.is_slow_here(now));
+        let slow = self.slow_lanes(now).filter(|lane| lane.is_slow_here(now));
         slow.max_by_key(|lane| lane.running).map(|lane| lane.cache)
     }
 

@@ -32,7 +32,7 @@ import { MAX_SPAN, compact, drawChart } from "./chart.js";
  * @property {{ kind: string, pushes: boolean, nodes: number, nodes_up: number, pending_invalidations: number }} store
  * @property {{ entries: number, bytes: number }} local
  * @property {Route[]} routes
- * @property {{ name: string, running: number, queued: number, breaker_open: boolean }[]} origins
+ * @property {{ name: string, running: number, places: number, queued: number, breaker_open: boolean }[]} origins
  * @property {Following[]} following
  * @property {{ key: string, reads_per_second: number }[]} hot_keys
  * @property {{ time: string, kind: string, message: string }[]} alerts
@@ -109,7 +109,7 @@ function draw(stats) {
   fill("store", ...storeRows(store));
   fill("origins", ...stats.origins.flatMap((origin) => [
     row(
-      titled(origin.name, `${origin.running} running · ${origin.queued} queued`),
+      titled(origin.name, `${origin.running} running · ${origin.places} places · ${origin.queued} queued`),
       origin.breaker_open ? pill("bad", "Breaker open") : pill("good", "Breaker closed"),
     ),
     ...stats.following.filter((following) => following.origin === origin.name).map(followingRow),
