@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import pickle
 import statistics
 import time
@@ -166,6 +167,9 @@ def rows(server):
 
 def run(rounds):
     server = Redis()
+    if [*map(int, (version := server.client.info()["redis_version"]).split("."))] < [7, 4]:
+        server.stop()
+        raise SystemExit(f"redis-py's client-side cache needs Redis 7.4, not {version}; name one in SEAWALL_TEST_REDIS")
     print("| Path | Seawall, µs | Peer | Its µs | Times as fast | Target |\n|---|--:|---|--:|--:|---|")
     try:
         for path, ours, (peer, theirs, target) in rows(server):
@@ -175,4 +179,5 @@ def run(rounds):
             ratio = statistics.median(their / our for our, their in times)
             print(f"| {path} | {our_time:.3g} | {peer} | {their_time:.3g} | {ratio:.3g} | {target} |", flush=True)
     finally:
+        logging.disable()  # The walls are about to lose their store.
         server.stop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import functools
 import json
 import pickle
 import uuid
@@ -48,7 +49,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 
 CODECS = {
     # A fixed protocol, so that a fleet can run several versions of Python.
-    "pickle": FunctionCodec(lambda value: pickle.dumps(value, 5), pickle.loads),
+    "pickle": FunctionCodec(functools.partial(pickle.dumps, protocol=5), pickle.loads),
     "json": FunctionCodec(lambda value: _to_json(value).encode(), json.loads),
 }
 

@@ -15,7 +15,7 @@ from . import _background, _loads, _native, _transactions
 from ._cache import Cache, Key
 from ._callers import AWAITING, BLOCKING, Caller, run, wait
 from ._keys import Args, Keys, Kwargs
-from ._native import MISSING, Lease, Operation, Scan
+from ._native import MISSING, Lease, Operation, Scan, Undecodable
 from ._reports import Explanation, Stats, Warmed
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _SCAN_CHUNK = 1000
+_UNREAD: tuple[Any, Lease | None] = (MISSING, None)
 
 
 class _Cached(_native.Function, Generic[P]):
@@ -54,6 +55,7 @@ class _Cached(_native.Function, Generic[P]):
         # An argument that isn't in the key, such as a session, may not outlive its call.
         is_asked_for = self._keeps_warm or bool(options.get("stale_while_refresh"))
         self._refreshes_in_background = is_asked_for and not keys.hides_arguments
+        self._is_plain = not self._tags and not is_asked_for
         self._loop: asyncio.AbstractEventLoop | None = None
         _background.workers[cache.native.id] = self
 
@@ -109,6 +111,18 @@ class _Cached(_native.Function, Generic[P]):
             tags = self._keys.apply(tags, args, kwargs) if callable(tags) else tags
             tags = _loads.check_tags([tags] if isinstance(tags, str) else [*tags])
         return text, tags, copy.deepcopy((args, kwargs)) if self._keeps_warm else None
+
+    def _read_plainly(self, args: Args, kwargs: Kwargs) -> Operation[tuple[Any, Lease | None]] | None:
+        """A short cut for the usual call. It saves microseconds, which count for a hit in the store."""
+        if self._is_plain and (text := self._plain_key(args, kwargs)) is not None and _transactions.may_store():
+            return self._cache.native.lease((text, (), None), None)
+        return None
+
+    def _go_on(self, args: Args, kwargs: Kwargs, lease: Lease | None) -> Coroutine[Any, Any, Any]:
+        """The rest of a read that the short cut didn't answer."""
+        if lease is None:
+            return self._get(args, kwargs)
+        return self._cache.load(self._caller, lease, functools.partial(self._function, *args, **kwargs), None)
 
     async def _get(self, args: Args, kwargs: Kwargs) -> Any:
         def for_background() -> Callable[[], Any]:
@@ -198,7 +212,13 @@ class Cached(_Cached[P], Generic[P, R]):
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def _miss(self, args: Args, kwargs: Kwargs | None) -> Any:
-        return run(self._get(args, kwargs or {}))
+        kwargs = kwargs or {}
+        try:
+            read = self._read_plainly(args, kwargs)
+            value, lease = wait(read) if read else _UNREAD
+        except Undecodable:
+            value, lease = _UNREAD
+        return value if lease is None and value is not MISSING else run(self._go_on(args, kwargs, lease))
 
     def get_many(self, keys: Iterable[Any], /, **fixed: Any) -> list[R]:
         """The results for `keys`, in their order. With a `batch_loader`, misses are loaded together.
@@ -233,12 +253,29 @@ class AsyncCached(_Cached[P], Generic[P, R]):
         else:
             self._is_coroutine = vars(asyncio.coroutines)["_is_coroutine"]
 
-    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        value: R = self._hit(args, kwargs)
-        if value is MISSING:
-            self._loop = asyncio.get_running_loop()
-            value = await self._get(args, kwargs)
-        return value
+        hit, miss = self._hit, self._miss
+
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            value = hit(args, kwargs)
+            return await miss(args, kwargs) if value is MISSING else value
+
+        setattr(self, "__call__", call)  # noqa: B010 (type checkers take it for a method)
+
+    if TYPE_CHECKING:
+
+        async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    else:
+        # A function of each instance's own, in place of a method, takes a sixth off a hit.
+        __slots__ = ("__call__",)
+
+    async def _miss(self, args: Args, kwargs: Kwargs) -> Any:
+        self._loop = asyncio.get_running_loop()
+        try:
+            read = self._read_plainly(args, kwargs)
+            value, lease = await AWAITING.wait(read) if read else _UNREAD
+        except Undecodable:
+            value, lease = _UNREAD
+        return value if lease is None and value is not MISSING else await self._go_on(args, kwargs, lease)
 
     async def get_many(self, keys: Iterable[Any], /, **fixed: Any) -> list[R]:
         return await self._get_many(keys, (), fixed)
@@ -268,8 +305,10 @@ class _Method(functools.partial[Any]):
     func: _Cached[...]
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("__wrapped__", "__signature__"):
-            raise AttributeError(name)  # They would show `inspect` the first parameter again.
+        if name == "__wrapped__":
+            raise AttributeError(name)  # It would show `inspect` the first parameter again.
+        if name == "__signature__":
+            return inspect.signature(functools.partial(self.func._function, *self.args))
         attribute = getattr(self.func, name)
         takes_call = name in ("invalidate", "ainvalidate", "explain")
         return functools.partial(attribute, *self.args) if takes_call else attribute

@@ -10,18 +10,15 @@ import asyncio
 import contextvars
 import importlib
 import inspect
-import itertools
 import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar, cast
 
 from . import _background
-from ._native import Bell, Operation, forks
+from ._native import Bell, Finished, Operation, forks
 
 T = TypeVar("T")
-
-_tickets = itertools.count()
 
 
 class Caller(Protocol):
@@ -72,43 +69,30 @@ class _Blocking:
         _background.start_thread(lambda: run(work))
 
 
-class _Waiters:
-    """Those who wait on one event loop, and the bell that wakes them."""
-
-    def __init__(self) -> None:
-        self.forks = forks()
-        self.bell = Bell()
-        self.wakers: dict[int, Callable[[], object]] = {}
-        self.watcher: Any = None
-
-    def wake(self) -> None:
-        for ticket in self.bell.take_tickets():
-            if waker := self.wakers.get(ticket):
-                waker()
-
-
-_waiters: weakref.WeakKeyDictionary[Any, _Waiters] = weakref.WeakKeyDictionary()
+# By event loop or gevent hub, with the count of forks when it was made, and the hub's watcher.
+_bells: weakref.WeakKeyDictionary[Any, tuple[Bell, int, Any]] = weakref.WeakKeyDictionary()
+_NO_BELL: Any = (None, -1, None)
 
 
 def _wait_in_greenlet(operation: Operation[T]) -> T:
     hub = importlib.import_module("gevent").get_hub()
-    waiters = _waiters.get(hub)
-    if waiters is None or waiters.forks != forks():
-        waiters = _waiters[hub] = _Waiters()
-        waiters.watcher = hub.loop.io(waiters.bell.fileno(), 1)
-    ticket, woken = next(_tickets), importlib.import_module("gevent.event").Event()
-    waiters.wakers[ticket] = woken.set
-    waiters.watcher.start(waiters.wake)
+    bell, made, watcher = _bells.get(hub, _NO_BELL)
+    if made != forks():
+        bell = Bell()
+        watcher = hub.loop.io(bell.fileno(), 1)
+        _bells[hub] = bell, forks(), watcher
+    waiter = importlib.import_module("gevent.event").AsyncResult()
+    ticket, must_send = bell.submit(operation, waiter)
     try:
-        while (result := operation.poll(waiters.bell, ticket)) is operation:
-            woken.wait()
-            woken.clear()
-        return cast(T, result)
+        if must_send:
+            hub.loop.run_callback(bell.send)
+        watcher.start(bell.wake)
+        finished: Finished[T] = waiter.get()
     finally:
-        operation.cancel()
-        del waiters.wakers[ticket]
-        if not waiters.wakers:
-            waiters.watcher.stop()
+        bell.cancel(ticket)
+        if not bell:
+            watcher.stop()
+    return finished.result()
 
 
 class _Awaiting:
@@ -118,26 +102,21 @@ class _Awaiting:
 
     async def wait(self, operation: Operation[T]) -> T:
         loop = asyncio.get_running_loop()
-        waiters = _waiters.get(loop)
-        if waiters is None or waiters.forks != forks():
+        bell, made, _ = _bells.get(loop, _NO_BELL)
+        if made != forks():
             _background.ensure_listening()
-            waiters = _waiters[loop] = _Waiters()
-            contextvars.Context().run(loop.add_reader, waiters.bell.fileno(), waiters.wake)
-        ticket, woken = next(_tickets), loop.create_future()
-
-        def wake() -> None:
-            if not woken.done():
-                woken.set_result(None)
-
-        waiters.wakers[ticket] = wake
+            bell = Bell()
+            _bells[loop] = bell, forks(), None
+            contextvars.Context().run(loop.add_reader, bell.fileno(), bell.wake)
+        waiter: asyncio.Future[Finished[T]] = loop.create_future()
+        ticket, must_send = bell.submit(operation, waiter)
         try:
-            while (result := operation.poll(waiters.bell, ticket)) is operation:
-                await woken
-                woken = loop.create_future()
-            return cast(T, result)
-        finally:
-            operation.cancel()
-            del waiters.wakers[ticket]
+            if must_send:
+                loop.call_soon(bell.send)
+            return (await waiter).result()
+        except BaseException:
+            bell.cancel(ticket)
+            raise
 
     async def call(self, function: Callable[[], Any]) -> Any:
         result = function()

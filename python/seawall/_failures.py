@@ -33,6 +33,8 @@ _UNREACHABLE = {errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.EN
 def is_origin_failure(error: BaseException) -> bool:
     if any(kind.__name__ in _NAMES for kind in type(error).__mro__):
         return True
+    if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+        return any(map(is_origin_failure, getattr(error, "exceptions", ())))
     if (status := _http_status(error)) is not None:
         return status in (408, 429) or 500 <= status < 600
     if isinstance(error, OSError):

@@ -27,7 +27,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _HASHED = "#sha256"
-_LONGEST_PART = 256
+_LONGEST_PART = 256  # `src/hit.rs` has this too.
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 # Types whose `str` says all there is to say of a value.

@@ -85,7 +85,7 @@ impl Live {
     }
 
     /// `None` is absence.
-    pub fn open(&self, py: Python<'_>, value: Option<&Value>) -> PyResult<Py<PyAny>> {
+    pub fn open(&self, py: Python<'_>, value: Option<&Arc<Value>>) -> PyResult<Py<PyAny>> {
         value.map_or(Ok(py.None()), |value| self.codec.open(py, &self.settings.decoder, value))
     }
 
@@ -96,7 +96,7 @@ impl Live {
         key: CallKey,
         leased: Leased<Value>,
     ) -> PyResult<(Py<PyAny>, Option<Lease>)> {
-        let value = self.open(py, leased.value.as_deref());
+        let value = self.open(py, leased.value.as_ref());
         let Some(lease) = leased.lease else { return Ok((value?, None)) };
         let old = match value {
             Ok(old) if leased.value.is_some() => old,
@@ -111,8 +111,9 @@ impl Live {
 type Within = Option<(String, bool)>;
 
 fn lease_options(within: Within) -> PyResult<LeaseOptions> {
-    let Some((token, inherits)) = within else { return Ok(LeaseOptions::new()) };
-    let options = LeaseOptions::new().within(token.parse()?);
+    let options = LeaseOptions::new().in_any_order();
+    let Some((token, inherits)) = within else { return Ok(options) };
+    let options = options.within(token.parse()?);
     Ok(if inherits { options } else { options.without_inheriting() })
 }
 
@@ -223,7 +224,7 @@ impl Cache {
         };
         Operation::converting(read, |py, (live, answers)| {
             let opened = Vec::from_iter(answers.iter().map(|answer| match answer {
-                Some(answer) => live.open(py, answer.value.as_deref()),
+                Some(answer) => live.open(py, answer.value.as_ref()),
                 None => Ok(missing(py)),
             }));
             opened.into_iter().collect::<PyResult<Vec<_>>>()?.into_py_any(py)

@@ -22,6 +22,12 @@ create_exception!(seawall._native, Undecodable, PyException, "A read should be m
 /// An exception that can be made and dropped without the GIL.
 pub struct Failure(PyErr);
 
+impl Failure {
+    pub fn panic() -> Self {
+        Self(PyRuntimeError::new_err("Seawall's engine panicked; standard error has the cause"))
+    }
+}
+
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         failure.0

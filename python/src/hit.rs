@@ -9,10 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString, PyTuple};
+use seawall::Key;
 use smallvec::SmallVec;
 
 use crate::cache::Cache;
 use crate::key::Parts;
+
+/// `_keys.py` hashes nothing of this many bytes or fewer.
+const NEVER_HASHED: usize = 256;
 
 static CAUTIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -111,19 +115,32 @@ impl Function {
         args: &Bound<'_, PyTuple>,
         kwargs: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Option<Py<PyAny>>> {
-        let py = this.py();
-        if Caution::is_needed() && !this.call_method0(intern!(py, "_may_use_local"))?.is_truthy()? {
+        let (py, function) = (this.py(), this.get());
+        if !Self::may_use_local(this)? {
             return Ok(None);
         }
-        Ok(this.get().look_up(args, kwargs))
+        let cache = function.cache.get();
+        Ok(function.with_parts(args, kwargs, |parts| match parts {
+            [Part::Number(number)] => cache.local(py, number),
+            [Part::Text(text)] => cache.local(py, *text),
+            parts => cache.local(py, &Parts(parts)),
+        }))
     }
 
     #[inline]
-    fn look_up(
+    fn may_use_local(this: &Bound<'_, Self>) -> PyResult<bool> {
+        let ask = || this.call_method0(intern!(this.py(), "_may_use_local"))?.is_truthy();
+        Ok(!Caution::is_needed() || ask()?)
+    }
+
+    /// Binds a call's arguments to the parameters, and spells them.
+    #[inline]
+    fn with_parts<R>(
         &self,
         args: &Bound<'_, PyTuple>,
         kwargs: Option<&Bound<'_, PyDict>>,
-    ) -> Option<Py<PyAny>> {
+        then: impl FnOnce(&[Part<'_>]) -> Option<R>,
+    ) -> Option<R> {
         let (py, parameters, given) = (args.py(), self.parameters.as_deref()?, args.len());
         if given > self.positional {
             return None;
@@ -132,7 +149,7 @@ impl Function {
             && *kind != Kind::Ignored
         {
             let argument = args.get_borrowed_item(0).ok()?;
-            return self.look_up_parts(py, &[kind.spell(&argument)?]);
+            return then(&[kind.spell(&argument)?]);
         }
         let (mut arguments, mut by_name) = (SmallVec::<[_; 4]>::new(), 0);
         for (index, Parameter(name, kind, default)) in parameters.iter().enumerate() {
@@ -154,17 +171,7 @@ impl Function {
             return None;
         }
         let parts = arguments.iter().map(|(kind, argument)| kind.spell(argument));
-        self.look_up_parts(py, &parts.collect::<Option<SmallVec<[_; 4]>>>()?)
-    }
-
-    #[inline]
-    fn look_up_parts(&self, py: Python<'_>, parts: &[Part<'_>]) -> Option<Py<PyAny>> {
-        let cache = self.cache.get();
-        match parts {
-            [Part::Number(number)] => cache.local(py, number),
-            [Part::Text(text)] => cache.local(py, *text),
-            parts => cache.local(py, &Parts(parts)),
-        }
+        then(&parts.collect::<Option<SmallVec<[_; 4]>>>()?)
     }
 }
 
@@ -195,5 +202,17 @@ impl Function {
     ) -> PyResult<Py<PyAny>> {
         let value = Self::local(this, args, (!kwargs.is_empty()).then_some(kwargs))?;
         Ok(value.unwrap_or_else(|| crate::value::missing(this.py())))
+    }
+
+    /// The key of a call that is plain in every way: short, and outside any load.
+    fn _plain_key(
+        this: &Bound<'_, Self>,
+        args: &Bound<'_, PyTuple>,
+        kwargs: &Bound<'_, PyDict>,
+    ) -> PyResult<Option<String>> {
+        let spell = |parts: &[Part<'_>]| Some(Parts(parts).spell(|key| key.to_string()));
+        let text = this.get().with_parts(args, (!kwargs.is_empty()).then_some(kwargs), spell);
+        let is_plain = text.as_ref().is_some_and(|it| it.len() <= NEVER_HASHED);
+        Ok(if is_plain && Self::may_use_local(this)? { text } else { None })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
 use pyo3::IntoPyObjectExt;
@@ -16,7 +17,7 @@ use crate::lease::Lease;
 use crate::operation::Operation;
 use crate::process::{Owned, Process};
 
-pub type Inbox = Queue<Message>;
+pub type Inbox = Arc<Queue<Message>>;
 
 pub enum Message {
     Alert(Event),

@@ -47,7 +47,7 @@ impl Lease {
             Ok(answer.ok().map(|answer| (live, answer)))
         };
         Operation::converting(fail, |py, served| {
-            let value = served.and_then(|(live, it)| live.open(py, it.value.as_deref()).ok());
+            let value = served.and_then(|(live, it)| live.open(py, it.value.as_ref()).ok());
             Ok(value.unwrap_or_else(|| missing(py)))
         })
     }

@@ -40,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use crate::lease::Lease;
     #[pymodule_export]
-    use crate::operation::{Operation, gather};
+    use crate::operation::{Finished, Operation, gather};
     #[pymodule_export]
     use crate::process::forks;
     #[pymodule_export]

@@ -1,17 +1,19 @@
-//! A call to the engine that may have to wait. Python polls it on the caller's own thread.
+//! A call to the engine that may have to wait. A thread runs it itself; an event loop gives it to its
+//! [`Bell`](crate::bell::Bell).
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::bell::Bell;
 use crate::errors::Failure;
 use crate::process::{Owned, Process};
 
@@ -19,7 +21,7 @@ use crate::process::{Owned, Process};
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
 /// The part of an operation that needs the GIL: turning its result into Python's.
-type Finish = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+pub type Finish = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pyclass(frozen)]
 pub struct Operation {
@@ -39,7 +41,9 @@ impl Operation {
         convert: impl FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
     ) -> PyResult<Self> {
         let future = Box::pin(async {
-            let result = future.await;
+            // A panic must reach the caller, who would otherwise wait for ever.
+            let result = AssertUnwindSafe(future).catch_unwind().await;
+            let result = result.unwrap_or_else(|_| Err(Failure::panic()));
             Box::new(|py: Python<'_>| convert(py, result?)) as Finish
         });
         Ok(Self { process: Process::current()?, future: Owned::new(Mutex::new(Some(future))) })
@@ -53,9 +57,8 @@ impl Operation {
         Self::new(async { task.await? })
     }
 
-    fn take(&self) -> PyResult<BoxFuture<'static, Finish>> {
-        let future = self.future.get().and_then(|future| future.lock().take());
-        future.ok_or_else(|| PyRuntimeError::new_err("the call has ended, or began before a fork"))
+    pub fn take(&self) -> PyResult<BoxFuture<'static, Finish>> {
+        take(&self.future)
     }
 }
 
@@ -86,34 +89,28 @@ impl Operation {
             }
         }
     }
+}
 
-    /// Gives the result, or else the operation itself. Then `bell` gets `ticket` when it is worth
-    /// asking again.
-    fn poll(this: Bound<'_, Self>, bell: &Bell, ticket: u64) -> PyResult<Py<PyAny>> {
-        let operation = this.get();
-        let (mut future, runtime) = (operation.take()?, operation.process.runtime.enter());
-        let polled = future.as_mut().poll(&mut Context::from_waker(&bell.waker(ticket)));
-        drop(runtime);
-        if let Poll::Ready(finish) = polled {
-            return finish(this.py());
-        }
-        *operation.future.get().expect("the future came from there").lock() = Some(future);
-        Ok(this.into_any().unbind())
-    }
+/// An operation's result. Its waiter opens it, so that a value is decoded in the caller's context.
+#[pyclass(frozen)]
+pub struct Finished(Owned<Mutex<Option<Finish>>>);
 
-    fn cancel(&self) {
-        if let Some(future) = self.future.get().and_then(|future| future.lock().take()) {
-            // The engine may start a task to tidy up.
-            let _runtime = self.process.runtime.enter();
-            drop(future);
-        }
+impl Finished {
+    pub fn new(finish: Finish) -> Self {
+        Self(Owned::new(Mutex::new(Some(finish))))
     }
 }
 
-impl Drop for Operation {
-    fn drop(&mut self) {
-        self.cancel();
+#[pymethods]
+impl Finished {
+    fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        take(&self.0)?(py)
     }
+}
+
+fn take<T>(slot: &Owned<Mutex<Option<T>>>) -> PyResult<T> {
+    let taken = slot.get().and_then(|slot| slot.lock().take());
+    taken.ok_or_else(|| PyRuntimeError::new_err("the call has ended, or began before a fork"))
 }
 
 /// Runs operations side by side, and gives a list of their results.

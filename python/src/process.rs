@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
 
+use crate::bell::Queue;
 use crate::inbox::Inbox;
 use crate::wall::Connection;
 
@@ -111,7 +112,7 @@ impl Process {
     pub fn current() -> io::Result<&'static Self> {
         PROCESS.get_or_try_init(|| {
             let (runtime, inbox) =
-                (Builder::new_current_thread().enable_all().build()?, Inbox::new()?);
+                (Builder::new_current_thread().enable_all().build()?, Queue::new()?);
             let handle = runtime.handle().clone();
             let run = move || runtime.block_on(future::pending::<()>());
             thread::Builder::new().name("seawall".into()).spawn(run)?;

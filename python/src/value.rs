@@ -159,8 +159,18 @@ struct Findings {
 
 impl Codec {
     /// Decodes a value that was read. If that fails, the next read of it will be a miss.
-    pub fn open(&self, py: Python<'_>, decoder: &Decoder, value: &Value) -> PyResult<Py<PyAny>> {
-        decoder.decode(py, value).map_err(|error| {
+    pub fn open(
+        &self,
+        py: Python<'_>,
+        decoder: &Decoder,
+        value: &Arc<Value>,
+    ) -> PyResult<Py<PyAny>> {
+        // A value that nobody else has, such as a session, needs no master.
+        let decoded = match Arc::strong_count(value) + Arc::strong_count(&value.0) {
+            2 => decoder.loads.call1(py, (PyBytes::new(py, value.bytes()),)),
+            _ => decoder.decode(py, value),
+        };
+        decoded.map_err(|error| {
             if !error.is_instance_of::<PyException>(py) {
                 return error;
             }

@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import inspect
 import itertools
 import typing
 import uuid
@@ -112,6 +113,20 @@ def test_keys_are_spelled_as_in_rust_and_long_ones_are_hashed(redis):
     assert max(map(len, stored)) < 100
 
 
+@pytest.mark.parametrize("annotation", [str, object])
+def test_the_native_hit_and_python_spell_every_length_alike(wall, annotation):
+    def search(text): ...
+
+    search.__annotations__["text"] = annotation
+    f = numbering(wall, search)
+    for length in (0, 253, 254, 255, 256, 257, 4093, 4094, 4095, 4200):
+        for text in ("x" * length, "é" * length, f"#sha256{'x' * length}"):
+            before = f(text)
+            assert f(text) == before
+            f.invalidate(text)
+            assert f(text) != before
+
+
 def test_an_argument_that_looks_like_a_hash_is_another_key(redis):
     def search(text: str): ...
 
@@ -147,6 +162,7 @@ def test_methods_take_a_key_or_ignore_self(wall):
 
     loads, a, b = itertools.count(), Shop("a"), Shop("b")
     assert [a.label(1), b.label(1), Shop("a").label(id=1)] == ["a 1 0", "b 1 1", "a 1 0"]
+    assert str(inspect.signature(a.rate)) == "(id: int)"
     a.label.invalidate(1)
     assert [a.label(1), b.label(1)] == ["a 1 2", "b 1 1"]
     assert [a.rate(1), b.rate(1), *b.rate.get_many([1, 2])] == [3, 3, 3, 4]

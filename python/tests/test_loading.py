@@ -1,15 +1,18 @@
 import asyncio
+import builtins
 import contextvars
 import inspect
 import itertools
 import logging
 import sqlite3
+import sys
 import threading
 import time
 import urllib.error
 
 import pytest
 import servers
+from redis import Redis
 from servers import eventually, together
 
 import seawall
@@ -126,7 +129,8 @@ def test_bad_ids_do_not_open_the_breaker(error):
 @pytest.mark.parametrize(
     "error",
     [TimeoutError(), ConnectionRefusedError(), sqlite3.OperationalError(), sqlite3.InterfaceError(), Overload()]
-    + [http_error(503), http_error(429), urllib.error.URLError(ConnectionResetError())],
+    + [http_error(503), http_error(429), urllib.error.URLError(ConnectionResetError())]
+    + ([builtins.ExceptionGroup("tasks", [TimeoutError()])] if sys.version_info >= (3, 11) else []),
 )
 def test_the_origins_failures_open_the_breaker(wall, error, caplog):
     db = wall.origin("db", failures=[Overload], breaker_min_failures=3, breaker_cooldown=600)
@@ -466,6 +470,19 @@ def test_memcached_is_a_store_too():
         assert here() == there() == 0
         here.invalidate()
         eventually(lambda: there() == 1)
+
+
+def test_a_cluster_with_redlock_is_a_store_too(redis, tmp_path):
+    port, numbers = servers.free_port(), itertools.count()
+    command = f"redis-server --port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {servers.free_port()}"
+    with servers.running(*command.split(), port=port, cwd=tmp_path), Redis(port=port, protocol=2) as node:
+        node.execute_command("CLUSTER ADDSLOTSRANGE 0 16383")
+        node.config_set("cluster-announce-ip", "127.0.0.1")
+        eventually(lambda: "ok" in str(node.execute_command("CLUSTER INFO")["cluster_state"]))
+        walls = [seawall.Seawall(f"redis+cluster://127.0.0.1:{port}", redlock=[redis.url]) for _ in range(2)]
+        here, there = (wall.cached(ttl=600, name="f")(lambda: next(numbers)) for wall in walls)
+        assert here() == there() == 0
+        assert (walls[0].status().store, walls[0].status().redlock_servers_up) == ("Redis Cluster", 1)
 
 
 def test_statistics_and_hot_keys():

@@ -37,6 +37,7 @@ pub struct LeaseOptions {
     wait: Option<Duration>,
     within: Option<LeaseToken>,
     is_independent: bool,
+    is_in_any_order: bool,
 }
 
 impl LeaseOptions {
@@ -55,6 +56,12 @@ impl LeaseOptions {
     /// if it is filled through the process that gave it. The local tier is skipped.
     pub fn within(self, lease: LeaseToken) -> Self {
         Self { within: Some(lease), ..self }
+    }
+
+    /// Callers who ask for one key together may be answered in any order. A hit in the store is
+    /// then a little quicker.
+    pub fn in_any_order(self) -> Self {
+        Self { is_in_any_order: true, ..self }
     }
 
     /// The outer load inherits nothing from this read.
@@ -331,8 +338,10 @@ impl<K: Key + Clone + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         options.within.is_none().then(|| self.hit(key, IfBusy::Wait, Self::answer))?
     }
 
-    fn request_with(&self, LeaseOptions { wait, within, is_independent }: LeaseOptions) -> Request {
+    fn request_with(&self, options: LeaseOptions) -> Request {
+        let LeaseOptions { wait, within, is_independent, is_in_any_order } = options;
         let mut request = self.request();
+        request.is_in_any_order = is_in_any_order;
         if let Some(lease) = within {
             (request.is_nested, request.parent) =
                 (true, self.settings.shared.given_leases.load(lease).map(Parent::new));

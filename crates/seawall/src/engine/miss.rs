@@ -89,8 +89,8 @@ impl Engine {
         job: Job,
     ) -> Result<Reply, Error> {
         self.entries.has_dependencies.store(true, Relaxed);
-        if request.is_nested {
-            // A hit then costs its parent no wait for a place.
+        if request.is_nested || request.is_in_any_order {
+            // A hit then needs no driver, and costs a parent no wait for a place.
             return self.get(key, request, || job).await;
         }
         let flight = self.settings.shared.local.flights.get(key);
@@ -113,7 +113,7 @@ impl Engine {
         job: Job,
         read: Option<Read>,
     ) -> Result<Reply, Error> {
-        let (Request { priority, mut wait, if_held, is_nested, parent }, policy) =
+        let (Request { priority, mut wait, if_held, is_nested, parent, .. }, policy) =
             (request, &self.settings.policy);
         // The parent's place is free from here on, since this key's load may need it.
         let nesting = parent

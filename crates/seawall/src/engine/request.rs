@@ -22,6 +22,8 @@ pub(crate) struct Request {
     pub(super) if_held: IfHeld,
     /// Whether a load makes this read. Another process may be running that load.
     pub is_nested: bool,
+    /// Whether a caller who came later may be given the lease first.
+    pub is_in_any_order: bool,
     pub parent: Option<Parent>,
 }
 
@@ -34,7 +36,14 @@ pub(super) enum IfHeld {
 
 impl Request {
     pub fn new(priority: Priority, wait: Duration, parent: Option<Parent>) -> Self {
-        Self { priority, wait, if_held: IfHeld::Wait, is_nested: parent.is_some(), parent }
+        Self {
+            priority,
+            wait,
+            if_held: IfHeld::Wait,
+            is_in_any_order: false,
+            is_nested: parent.is_some(),
+            parent,
+        }
     }
 }
 
