@@ -67,6 +67,16 @@ final class DrillsTest extends TestCase
         self::assertLessThanOrEqual(2 * 5, $outcome->mostAtOnce, 'Each server lets one caller load each key');
     }
 
+    public function testAProductThatDoesNotExistIsA404ThatIsCached(): void
+    {
+        $site = new Site('Laravel', 'seawall');
+        $site->meter->reset();
+        foreach (['/products/999', '/products/999', '/no-such-page'] as $uri) {
+            self::assertSame(404, $site->hosts[0]->send($uri)->status(), $uri);
+        }
+        self::assertSame(1, $site->meter->queries());
+    }
+
     public function testFlexibleRefreshesAfterTheResponse(): void
     {
         $site = new Site('Laravel', 'seawall');

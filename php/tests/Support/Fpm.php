@@ -45,7 +45,6 @@ final class Fpm
             'REQUEST_URI' => $uri,
             'QUERY_STRING' => explode('?', $uri, 2)[1] ?? '',
             'HTTP_HOST' => 'localhost',
-            'HTTP_ACCEPT' => 'application/json',
         ]);
     }
 
