@@ -2,10 +2,12 @@
 //!
 //! `random` runs seeded mixes of features and faults, and checks each history against the
 //! promises. `SEAWALL_SEEDS=A..B` chooses the seeds, and a seed always replays the same.
-//! `copies`, `filter`, `following`, `invalidations`, `leases`, `outages`, `places` and `warming` hold
-//! single faults that have an exact right outcome.
+//! `faults`, `network`, `node`, `scenario` and `world` are its parts. The other modules hold single
+//! faults that have an exact right outcome.
 
+mod budget;
 mod copies;
+mod dependencies;
 mod faults;
 mod filter;
 mod following;
@@ -17,6 +19,7 @@ mod outages;
 mod places;
 mod random;
 mod scenario;
+mod set_values;
 mod warming;
 mod world;
 

@@ -305,6 +305,10 @@ impl Client {
 }
 
 impl Store for Client {
+    fn keeps_order(&self) -> bool {
+        self.shape.nodes == 1 && self.shape.pushes
+    }
+
     fn read<'a>(&'a self, key: &'a str) -> Call<'a, Read> {
         let read = self.call(key, true, |node, key| Ok(node.read(key)));
         read.map(|read| read.map(|(record, watch)| Read { record, watch })).boxed()

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub fleet_cap: usize,
     /// Whether readers load for themselves, under leases.
     pub leased: bool,
+    /// Whether a load names its tag once it has read its row. Otherwise the key has the tag.
+    pub dependent: bool,
     pub timeout: Duration,
     /// The longest that a healthy load takes.
     pub load: Duration,
@@ -58,6 +60,7 @@ impl Scenario {
             cap: 8,
             fleet_cap: 64,
             leased: false,
+            dependent: false,
             timeout: ms(10_000),
             load: ms(20),
         }
@@ -86,6 +89,7 @@ impl Scenario {
             cap: pick(&[2, 8]),
             fleet_cap: pick(&[2, 4, 64]),
             leased: fastrand::u8(..4) == 0,
+            dependent: fastrand::u8(..3) == 0,
             timeout: ms(5000),
             load: ms(pick(&[0, 10, 150])),
         }

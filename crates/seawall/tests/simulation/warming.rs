@@ -50,7 +50,7 @@ async fn a_warm_up_whose_value_is_not_taken_fails_and_a_caller_who_shares_its_lo
             }
             process.read(0).await
         });
-        assert!(matches!(warmed.first_error, Some(Error::Store(_))));
+        assert!(matches!(warmed.first_error, Some(Error::Store(_))), "{is_full}: {warmed:?}");
         assert_eq!((read.unwrap(), world.history().loads.len()), (Some(0), 1));
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use seawall::{
-    Answer, BoxError, Cache, Consistency, Error, Lease, Leased, Origin, Proof, Seawall, Source,
+    Answer, BoxError, Cache, Consistency, Error, FillOptions, Lease, Leased, Origin, Proof,
+    Seawall, Source,
 };
 use seawall_testkit::history::{History, Invalidation, Load, Moment, Read, Seen};
 use tokio::task::JoinHandle;
@@ -61,6 +62,10 @@ impl<F: FnMut(bool)> Drop for Finally<F> {
     }
 }
 
+fn tag(key: usize) -> String {
+    format!("parity:{}", key % 2)
+}
+
 impl World {
     pub fn new(scenario: Scenario, exists: impl Fn(usize) -> bool) -> Arc<Self> {
         let history = Mutex::new(History::new((0..scenario.keys).map(exists)));
@@ -108,6 +113,9 @@ impl World {
             Some((Ailment::Takes(time), _)) => sleep(time).await,
             None => {}
         }
+        if self.scenario.dependent {
+            keys.iter().for_each(|key| seawall::depends_on_for(key, tag(*key)));
+        }
         finally.ok = true;
         drop(finally);
         let ended = self.history().now();
@@ -136,11 +144,13 @@ impl World {
                     .build()
                     .unwrap(),
             )
-            .tags(|key| vec![format!("parity:{}", key % 2)])
             .loader(move |key| {
                 let rows = one.clone().select(id, vec![key]);
                 async { rows.await.map(|mut rows| rows.pop().map(|(_, row)| row)) }
             });
+        if !scenario.dependent {
+            cache = cache.tags(|&key| vec![tag(key)]);
+        }
         if scenario.batched {
             cache = cache.batch_loader(move |keys| many.clone().select(id, keys));
         }
@@ -205,10 +215,10 @@ impl Process {
             let Ok(Ok(Ok(mut rows))) = timeout(world.scenario.timeout - ms(1), select).await else {
                 return cache.fail(&key, lease).await.and(Err(Error::TimedOut));
             };
-            match rows.pop() {
-                Some((_, row)) => cache.fill(&key, lease, row, None).await.map(|_| Some(row.0)),
-                None => cache.fill_absent(&key, lease).await.map(|_| None),
-            }
+            let (row, tags) =
+                (rows.pop().map(|(_, row)| row), world.scenario.dependent.then(|| tag(key)));
+            cache.fill_with(&key, lease, row, FillOptions::new().depends_on(tags)).await?;
+            Ok(row.map(|row| row.0))
         })
     }
 
@@ -243,7 +253,7 @@ impl Process {
         let mut finally = Finally { record, ok: false };
         let result = match way {
             Way::Key => self.cache.invalidate(&key).await,
-            Way::Tag => self.wall.invalidate_tag(&format!("parity:{}", key % 2)).await,
+            Way::Tag => self.wall.invalidate_tag(&tag(key)).await,
             Way::Clear => self.cache.clear().await,
         };
         finally.ok = result.is_ok();

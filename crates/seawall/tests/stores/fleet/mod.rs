@@ -1,8 +1,12 @@
 //! The library's promises, kept by four `Seawall`s that share a real store.
 
+mod absences;
+mod applications;
 mod failures;
+mod fork;
 mod promises;
 mod redlock;
+mod rollbacks;
 mod spread;
 
 use std::collections::HashMap;
