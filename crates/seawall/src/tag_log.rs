@@ -58,7 +58,8 @@ impl TagLog {
     /// Whether [`end`](Self::end) may be behind.
     pub fn is_behind(&self, now: Time) -> bool {
         let known = self.known.lock();
-        known.changes != self.head.changes()
+        known.end.is_none()
+            || known.changes != self.head.changes()
             || !known.watch.as_ref().is_some_and(|it| it.holds_at(now))
     }
 

@@ -106,8 +106,10 @@ async fn lease_at_one_origin(keys: &mut [&mut Wanted<'_>], if_held: IfHeld, wait
         let Some(key) = keys.next() else { return };
         let was_missing = key.is_missing();
         key.ask(Job::Lease, if_held, waited).await;
+        if let Some(load) = key.reply.as_ref().ok().and_then(|it| it.lease.as_ref()?.load()) {
+            break load;
+        }
         match &key.reply {
-            Ok(Reply { lease: Some(lease), .. }) if let Some(load) = lease.load() => break load,
             // Whoever has this key is likely to have the others too.
             _ if !was_missing || key.is_held() && if_held == IfHeld::GiveUp => return,
             Err(error @ (Error::Overloaded | Error::BreakerOpen)) => {

@@ -43,9 +43,14 @@ pub(crate) enum IfMissing {
 
 impl SetValues<'_> {
     pub async fn set(&self, setting: Setting) -> Result<(), Error> {
-        let store = &self.settings.shared.store;
+        let Settings { shared, group, .. } = self.settings;
+        let store = &shared.store;
         loop {
+            // The loaded value is outdated, even if the new one never gets as far as its write.
+            let unsure =
+                scopeguard::guard((), |()| shared.invalidator.remove_later(group, &self.key.name));
             let (bytes, tokens) = self.record(&setting).await?;
+            scopeguard::ScopeGuard::into_inner(unsure);
             let put = async {
                 store.put(&self.key.name, bytes, self.ttl(setting.ttl)).await.map(|()| true)
             };
