@@ -224,6 +224,9 @@ impl Lifecycle<'_> {
                 }
             }
         };
+        if !is_stored && !shared.store.status().is_up() {
+            self.fail_warm_ups(flight, StoreError::Unreachable("the store is down".into()));
+        }
         if flight.has_nested_reader() {
             reply.inherited =
                 Some(self.inherited(flight, trust.as_ref().filter(|_| is_stored), dependencies));
@@ -261,8 +264,11 @@ impl Lifecycle<'_> {
 
     pub fn store_failed(self, flight: &Flight, cause: &StoreError) {
         self.settings.shared.alerts.store_failed(cause);
-        // A warm-up gains nothing from a value that isn't stored.
-        flight
-            .fail(&cause.clone().into(), |waiter| waiter.request.priority == Priority::Background);
+        self.fail_warm_ups(flight, cause.clone());
+    }
+
+    /// A warm-up gains nothing from a value that isn't stored.
+    fn fail_warm_ups(self, flight: &Flight, cause: StoreError) {
+        flight.fail(&cause.into(), |waiter| waiter.request.priority == Priority::Background);
     }
 }

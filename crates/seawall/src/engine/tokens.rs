@@ -134,7 +134,9 @@ impl Tokens {
     ) -> Result<(Prepared, bool), StoreError> {
         let Shared { store, nodes, clock, local, .. } = self.shared();
         let (now, connection) = (clock.now(), nodes.latest_connection());
-        let get = async |index: usize| match tags[index].known(now) {
+        // Without a push, a token that was read earlier may be gone, and the entry would be a miss.
+        let get = async |index: usize| match tags[index].known(now).filter(|it| it.watch.is_some())
+        {
             Some(token) => Ok((token, false, None)),
             None => self.try_make(&tags[index], None, life).await,
         };

@@ -105,7 +105,9 @@ async fn tags_that_nothing_depends_on_leave_nothing_lasting() {
     let (world, [writer]) = fleet(dependent(Shape::REDIS)).await;
     writer.read(0).await.unwrap();
     let traces = || {
-        let keys = world.network.on_node(0, |node| node.keys());
+        let keys = world.network.on_node(0, |node| {
+            Vec::from_iter(node.keys().into_iter().filter(|key| node.read(key).is_some()))
+        });
         keys.iter().filter(|key| key.contains("artists") || key.contains("segment")).count()
     };
     writer.wall.invalidate_tags((0..20_000).map(|id| format!("artists:{id}"))).await.unwrap();

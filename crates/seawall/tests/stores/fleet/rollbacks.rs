@@ -70,13 +70,17 @@ impl Fleet {
     }
 }
 
-/// Keeps `replica` from hearing of any more writes, as a partition does.
-async fn cut_off(primary: &Redis, replica: &Redis) {
+async fn catch_up(primary: &Redis, replica: &Redis) {
     let offset = async |redis: &Redis| {
         redis.info("master_repl_offset").await.unwrap().parse::<u64>().unwrap()
     };
     let written = offset(primary).await;
     eventually("the replica has caught up", async || offset(replica).await >= written).await;
+}
+
+/// Keeps `replica` from hearing of any more writes, as a partition does.
+async fn cut_off(primary: &Redis, replica: &Redis) {
+    catch_up(primary, replica).await;
     primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]).await;
     primary.run(&["CLIENT", "KILL", "TYPE", "replica"]).await;
 }
@@ -204,6 +208,7 @@ async fn a_clean_failover_clears_nothing() {
     let servers = Sentinel::start().await;
     let fleet = Fleet::warm(&servers.url(), tagged).await;
     fleet.change(0).await;
+    catch_up(&servers.primary, &servers.replica).await;
     eventually("a failover begins", async || {
         servers.sentinel.try_query::<()>(&["SENTINEL", "FAILOVER", "main"]).await.is_ok()
     })
