@@ -112,6 +112,13 @@ impl Token {
         time < self.until.get() && self.watch.as_ref().is_none_or(|watch| watch.holds_at(time))
     }
 
+    /// What stands in for it once the store is lost, unless there was word of a change before that.
+    pub fn without_store(self: &Arc<Self>) -> Arc<Self> {
+        // Taken first, so that a change is noted in one of the two.
+        let offline = self.tag.offline();
+        if self.until.get() == Time::ZERO { self.clone() } else { offline }
+    }
+
     pub fn is_missing(&self) -> bool {
         self.value == MISSING
     }

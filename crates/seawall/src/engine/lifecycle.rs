@@ -19,6 +19,7 @@ use crate::lock::renewing;
 use crate::origin::Priority;
 use crate::policy::Serving;
 use crate::store::StoreError;
+use crate::tags::Token;
 use crate::{Error, Event};
 
 /// What a load of each [`Scope`] holds while it runs.
@@ -217,9 +218,11 @@ impl Lifecycle<'_> {
                     Fill::Unknown(cause) => {
                         self.store_failed(flight, &cause);
                         may_be_kept = matches!(cause, StoreError::Unreachable(_));
-                        dependencies
-                            .is_empty()
-                            .then(|| Trust { watch: None, tokens: lease.tokens.clone() })
+                        let tokens = match may_be_kept {
+                            true => lease.tokens.iter().map(Token::without_store).collect(),
+                            false => lease.tokens.clone(),
+                        };
+                        dependencies.is_empty().then_some(Trust { watch: None, tokens })
                     }
                 }
             }
