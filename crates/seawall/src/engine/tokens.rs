@@ -175,7 +175,11 @@ impl Tokens {
     ) -> Result<(Arc<Token>, bool), StoreError> {
         let (mut outdated, mut was_made) = (None, false);
         for _ in 0..ATTEMPTS {
-            let (token, is_made, record) = self.try_make(tag, outdated, life).await?;
+            let (mut token, is_made, mut record) = self.try_make(tag, outdated, life).await?;
+            if !token.is_missing() && token.is_distrusted() {
+                // The push for its own making has overtaken the read.
+                (token, record) = self.read_one(tag).await?;
+            }
             (outdated, was_made) = (record, was_made || is_made);
             if !token.is_missing() {
                 return Ok((token, was_made));
