@@ -89,7 +89,8 @@ fn lost_after(found: Option<u64>, marked: u64, reconnect: Option<Reconnect>) -> 
     let is_same_server = reconnect <= Some(Reconnect::SameServer);
     match found {
         Some(found) if found < marked => Some(found),
-        // A marker that is merely missing has been evicted.
+        // It may only have been evicted, but a swap for an older database looks the same.
+        None if marked > 0 => Some(0),
         _ if is_same_server => None,
         // Nothing speaks for the invalidations since the marker last moved.
         Some(_) => Some(marked),

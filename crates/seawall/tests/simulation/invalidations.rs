@@ -47,6 +47,20 @@ async fn shutdown_waits_for_repeats_that_are_being_sent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn invalidations_are_sent_again_after_a_swap_for_a_database_without_the_marker() {
+    let (world, [reader]) = fleet(Scenario::plain(Shape::REDIS)).await;
+    reader.read(0).await.unwrap();
+    sleep(ms(1000)).await;
+    let writer = world.start(1);
+    sleep(ms(100)).await;
+    writer.write(0, true, Way::Key).await.unwrap();
+    sleep(ms(1000)).await;
+    world.swap(0, ms(1500));
+    sleep(ms(3000)).await;
+    assert_eq!(writer.read(0).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn invalidations_that_a_failover_lost_are_sent_again() {
     let (world, [writer, other]) = fleet(Scenario::plain(Shape::REDIS)).await;
     writer.read(0).await.unwrap();
