@@ -327,12 +327,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_older_marker_or_a_doubtful_server_has_anything_sent_again() {
+    fn only_an_older_or_missing_marker_or_a_doubtful_server_has_anything_sent_again() {
         for (found, reconnect, expected) in [
             (Some(7), None, None),
             (Some(7), Some(SameServer), None),
-            (None, None, None),
-            (None, Some(SameServer), None),
+            (None, None, Some(0)),
+            (None, Some(SameServer), Some(0)),
             (Some(3), None, Some(3)),
             (Some(3), Some(OtherServer), Some(3)),
             (Some(7), Some(Unknown), Some(7)),
@@ -341,5 +341,6 @@ mod tests {
         ] {
             assert_eq!(lost_after(found, 7, reconnect), expected, "{found:?}, {reconnect:?}");
         }
+        assert_eq!(lost_after(None, 0, None), None);
     }
 }
